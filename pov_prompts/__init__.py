@@ -1,0 +1,1 @@
+"""View prompts for video transformers."""

@@ -1,0 +1,10 @@
+"""The list of commands."""
+
+import typer
+
+app = typer.Typer(
+    help="Make a video transformer work from cameras that it was never trained on.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)

@@ -1,0 +1,1 @@
+"""Whole jobs, from a manifest to a run folder and back to predictions."""

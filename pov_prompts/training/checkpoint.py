@@ -1,0 +1,42 @@
+"""What a stopped run needs in order to go on: trained weights, buffers and optimiser moments."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from pov_prompts.files import new_file
+
+
+def _changing(objective: nn.Module) -> dict[str, Tensor]:
+    trained = {name: p.detach() for name, p in objective.named_parameters() if p.requires_grad}
+    return {f"model/{k}": v for k, v in (trained | dict(objective.named_buffers())).items()}
+
+
+def save_checkpoint(
+    path: Path, objective: nn.Module, optimizer: Optimizer, losses: list[float]
+) -> None:
+    tensors = _changing(objective) | {"losses": torch.tensor(losses, dtype=torch.float64)}
+    for index, moments in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
+    with new_file(path, overwrite=True) as temporary:
+        save_file({name: value.contiguous() for name, value in tensors.items()}, temporary)
+
+
+def restore_checkpoint(path: Path, objective: nn.Module, optimizer: Optimizer) -> list[float]:
+    """Load `path` if it exists, and return the losses of the epochs that it covers."""
+    if not path.exists():
+        return []
+    tensors = load_file(path)
+    for name, tensor in _changing(objective).items():
+        tensor.copy_(tensors.pop(name))
+    losses = tensors.pop("losses").tolist()
+    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in tensors.items():
+        _, index, name = key.split("/")
+        state[int(index)][name] = value
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
+    return losses

@@ -1,0 +1,56 @@
+"""The device, the precision and the processes that a job runs on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import send_to_device
+
+from pov_prompts import progress
+from pov_prompts.errors import InputError, listed
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 runs in hardware; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+class Runtime:
+    """Picks the best device, and joins the other processes under `torchrun` or `accelerate launch`.
+
+    Args:
+        precision: `"auto"` means bfloat16 where the hardware does it natively.
+        workers: Processes that load data beside this one. By default four with an accelerator and
+            none without, where they would take cores from the model.
+        **options: Passed to `accelerate.Accelerator`, such as `log_with` and `project_dir`.
+    """
+
+    def __init__(self, precision: str = "auto", workers: int | None = None, **options: Any) -> None:
+        if precision not in PRECISIONS:
+            raise InputError(f"Unknown precision {precision!r}. Choose from {listed(PRECISIONS)}.")
+        on_cpu = not torch.accelerator.is_available()
+        self.accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", **options)
+        self.device: torch.device = self.accelerator.device
+        self.rank: int = self.accelerator.process_index
+        self.world: int = self.accelerator.num_processes
+        self.workers = (0 if on_cpu else 4) if workers is None else workers
+        self.bfloat16 = precision == "bfloat16" or (
+            precision == "auto" and has_native_bfloat16(self.device)
+        )
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def to_device(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        return send_to_device(batch, self.device, non_blocking=self.device.type == "cuda")
+
+    def say(self, message: str) -> None:
+        """Tell the user something once, however many processes there are."""
+        if self.rank == 0:
+            progress.say(message)
