@@ -1,0 +1,1 @@
+"""Manifests, decoding, augmentation, importers and the demo scene."""

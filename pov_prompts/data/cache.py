@@ -1,0 +1,67 @@
+"""Decoded frames kept in memory from one epoch to the next."""
+
+import math
+import mmap
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_HEADER = 8 * 6
+
+
+class Segment(NamedTuple):
+    """Frames `[N, H, W, 3]` of a row, their timestamps `[N]`, and the row's start and end."""
+
+    frames: np.ndarray
+    timestamps: np.ndarray
+    span: tuple[float, float]
+
+
+class SegmentCache:
+    """An equal slot for each row, in memory that forked loader workers share with their parent.
+
+    So what one epoch's workers decode serves the next epoch's, and no lock is needed. Memory is
+    taken only as slots fill. A pickled copy, as in a spawned worker, keeps nothing.
+    """
+
+    def __init__(self, num_rows: int = 0, num_bytes: int = 0) -> None:
+        self._slot = num_bytes // max(num_rows, 1) // 8 * 8
+        self._memory = mmap.mmap(-1, max(self._slot * num_rows, 1))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SegmentCache, ()
+
+    def capacity(self, size: tuple[int, ...]) -> int:
+        """How many frames of this height and width fit in a slot."""
+        return max(0, self._slot - _HEADER) // (8 + 3 * math.prod(size))
+
+    def get(self, index: int, version: int) -> Segment | None:
+        """The row's frames, if they were decoded from this version of its file."""
+        if self._slot < _HEADER:
+            return None
+        numbers, span = self._header(index)
+        if not numbers[1] or numbers[0] != version:
+            return None
+        return Segment(*self._arrays(index, *numbers[1:].tolist()), tuple(span.tolist()))
+
+    def put(self, index: int, version: int, segment: Segment) -> None:
+        """Keep the row's frames, if they fit."""
+        count, height, width, _ = segment.frames.shape
+        if count > self.capacity((height, width)):
+            return
+        numbers, span = self._header(index)
+        frames, timestamps = self._arrays(index, count, height, width)
+        numbers[1] = 0  # The count marks a slot as whole, so it is written last.
+        frames[:], timestamps[:], span[:] = segment
+        numbers[[0, 2, 3]] = version, height, width
+        numbers[1] = count
+
+    def _header(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Version, frame count, height and width; then start and end."""
+        header = np.ndarray(6, np.int64, self._memory, index * self._slot)
+        return header[:4], header[4:].view(np.float64)
+
+    def _arrays(self, index: int, count: int, *size: int) -> tuple[np.ndarray, np.ndarray]:
+        offset = index * self._slot + _HEADER
+        frames = np.ndarray((count, *size, 3), np.uint8, self._memory, offset + 8 * count)
+        return frames, np.ndarray(count, np.float64, self._memory, offset)

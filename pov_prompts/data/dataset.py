@@ -1,0 +1,143 @@
+"""Clips for a model: the rows of a manifest, or windows that slide along a long video."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from pov_prompts.data.boxes import ROLES, check_boxes, read_boxes
+from pov_prompts.data.cache import Segment, SegmentCache
+from pov_prompts.data.footage import ROUNDING, Size, on_screen, sample_times, stamp
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.transforms import Augmentation, Transform, decoding_size
+from pov_prompts.data.video import open_video
+from pov_prompts.data.video_file import VideoFile
+from pov_prompts.errors import InputError
+from pov_prompts.files import PathLike
+
+CACHE_BYTES = 2**31
+
+
+class ClipDataset(Dataset):
+    """Item i is `{"clip": uint8 [T, 3, H, W], "index": i}`, with a frame from each of T equal parts.
+
+    Args:
+        size: Height and width.
+        augmentation: Without it, frames come from the middle of each part and crops from the middle
+            of the picture. With it, both are drawn from torch's global generator.
+        boxes: Add `"boxes": float32 [T, 3, 4]`: x1, y1, x2, y2 in the clip's pixels for the left
+            hand, the right hand and the object; NaN where there is none.
+        cache_bytes: The most memory for decoded frames of video files, shared equally among the
+            rows. A row that needs more than its share is decoded each time.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Row],
+        num_frames: int,
+        size: Size,
+        *,
+        augmentation: Augmentation | None = None,
+        boxes: bool = False,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        _check_shape(num_frames, size)
+        self.rows, self.num_frames, self.size = list(rows), num_frames, (size[0], size[1])
+        self.augmentation, self.boxes = augmentation, boxes
+        self._cache = SegmentCache(len(self.rows), cache_bytes)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = range(len(self.rows))[index]
+        row = self.rows[index]
+        if self.augmentation:
+            positions, transform = torch.rand(self.num_frames).numpy(), self.augmentation.draw()
+        else:
+            positions, transform = np.full(self.num_frames, 0.5), Transform()
+        try:
+            segment = self._segment(index, positions)
+            chosen = on_screen(segment.timestamps, sample_times(*segment.span, positions))
+            frames = segment.frames[chosen]
+            item = {"clip": transform.clip(frames, self.size), "index": index}
+            if self.boxes:
+                corners = np.full((self.num_frames, len(ROLES), 4), np.nan)
+                if row.boxes:
+                    corners = read_boxes(row.boxes).at(segment.timestamps[chosen])
+                item["boxes"] = transform.boxes(corners, frames.shape[1:3], self.size)
+        except InputError as error:
+            raise InputError(row.locate(error)) from None
+        return item
+
+    def _segment(self, index: int, positions: np.ndarray) -> Segment:
+        """Frames that include those at `positions`: all that later draws could need, if they fit."""
+        row = self.rows[index]
+        version = stamp(row.video)
+        if cached := self._cache.get(index, version):
+            return cached
+        with open_video(row.video, row.fps) as video:
+            if self.boxes and row.boxes:
+                check_boxes(row.boxes, video)
+            start, end = span = video.span(row.start, row.end)
+            min_scale = self.augmentation.min_scale if self.augmentation else 1.0
+            size = decoding_size(video.size, self.size, min_scale)
+            room = self._cache.capacity(size)
+            frames, keep = [], isinstance(video, VideoFile) and not self.augmentation
+            if (
+                self.augmentation
+                and isinstance(video, VideoFile)
+                and (end - start) * video.fps < room
+            ):
+                frames = list(islice(video.frames_between(start, end, size), room + 1))
+                keep = len(frames) <= room
+            if not (frames and keep):
+                frames = list(video.frames_at(sample_times(start, end, positions).tolist(), size))
+        timestamps, pixels = zip(*frames, strict=True)
+        segment = Segment(np.stack(pixels), np.array(timestamps), span)
+        if keep:
+            self._cache.put(index, version, segment)
+        return segment
+
+
+def sliding_clips(
+    path: PathLike,
+    num_frames: int,
+    size: Size,
+    window: float,
+    stride: float,
+    *,
+    fps: float | None = None,
+) -> Iterator[tuple[float, Tensor]]:
+    """Yield the centre time and uint8 `[T, 3, H, W]` clip of each window, decoding the video once.
+
+    Windows last `window` seconds, start every `stride` seconds from 0, and end inside the video; a
+    shorter video gives one clip. Each equals the evaluation clip of that segment. Only the frames
+    of unfinished windows are held. A folder of frames needs its `fps`.
+    """
+    _check_shape(num_frames, size)
+    if not (0 < window < math.inf and ROUNDING < stride < math.inf):
+        raise InputError(f"The window ({window}) and stride ({stride}) must be seconds above 0.")
+    with open_video(path, fps) as video:
+        _, window = video.span(0, min(window, video.duration))
+        starts = stride * np.arange(int((video.duration - window + ROUNDING) / stride) + 1)
+        times = (starts[:, None] + sample_times(0, window, np.full(num_frames, 0.5))).ravel()
+        order = times.argsort(kind="stable")
+        frames = video.frames_at(times[order].tolist(), decoding_size(video.size, size))
+        unfinished = defaultdict(list)
+        for number, frame in zip(order // num_frames, frames, strict=True):
+            unfinished[number].append(frame.pixels)
+            if len(unfinished[number]) == num_frames:
+                clip = Transform().clip(np.stack(unfinished.pop(number)), size)
+                yield float(starts[number] + window / 2), clip
+
+
+def _check_shape(num_frames: int, size: Size) -> None:
+    if min(num_frames, *size) < 1:
+        raise InputError(f"A clip cannot have {num_frames} frames of size {size}.")

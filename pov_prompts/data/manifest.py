@@ -1,0 +1,214 @@
+"""The manifest: a CSV file with a row per clip."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+from pov_prompts.data.table import Table, write_table
+from pov_prompts.errors import InputError, listed
+from pov_prompts.files import PathLike, new_file
+from pov_prompts.progress import say
+
+COLUMNS = (
+    "video", "view", "label", "verb", "noun", "start", "end", "fps", "event", "recording", "boxes",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One clip.
+
+    Attributes:
+        video: A video file or a folder of frames.
+        start: Seconds from the first frame; `None` is the beginning.
+        end: Likewise, and not part of the clip; `None` is the end of the video.
+        line: The row's line in its manifest, from 1; 0 if it has none.
+        extra: The other columns, by their names in lower case.
+        fps: The rate at which a frame folder's numbers count. Video files have timestamps.
+        source: The manifest that the row was read from.
+    """
+
+    video: Path
+    view: str = ""
+    label: str | None = None
+    verb: str | None = None
+    noun: str | None = None
+    start: float | None = None
+    end: float | None = None
+    event: str | None = None
+    recording: str | None = None
+    boxes: Path | None = None
+    line: int = field(default=0, compare=False)
+    extra: Mapping[str, str] = field(default_factory=dict, hash=False)
+    fps: float | None = None
+    source: Path | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.label is None and self.verb and self.noun:
+            object.__setattr__(self, "label", f"{self.verb} {self.noun}")
+
+    def locate(self, message: object) -> str:
+        """Start a message with the row's place in its manifest, if it has one."""
+        place = f"{self.source}, " if self.source else ""
+        return f"{place}row {self.line}: {message}" if self.line else str(message)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The rows of a manifest file."""
+
+    path: Path
+    rows: list[Row]
+
+    @property
+    def views(self) -> list[str]:
+        """The cameras' names, in order of first appearance."""
+        return list(dict.fromkeys(row.view for row in self.rows))
+
+    def select(self, views: Iterable[str]) -> "Manifest":
+        """Keep the rows of these views."""
+        wanted = {views} if isinstance(views, str) else set(views)
+        if unknown := sorted(wanted.difference(self.views)):
+            raise InputError(
+                f"{self.path} has no view {listed(unknown)}. Its views are {listed(self.views)}."
+            )
+        return Manifest(self.path, [row for row in self.rows if row.view in wanted])
+
+
+def read_manifest(path: PathLike, *, require_view: bool = True) -> Manifest:
+    """Read a manifest, or raise with its faulty rows. The videos are not opened."""
+    manifest, faults = parse_manifest(path, require_view=require_view)
+    if faults:
+        more = [f"{len(faults) - 10:,} more rows have faults."] if len(faults) > 10 else []
+        raise InputError("\n".join(faults[:10] + more))
+    return manifest
+
+
+def parse_manifest(path: PathLike, *, require_view: bool = True) -> tuple[Manifest, list[str]]:
+    """Read a manifest's sound rows, and give a message for each of the others."""
+    path = Path(path)
+    table = Table(path, ["video", "view"] if require_view else ["video"])
+    _check_time_columns(table)
+    parse = _row_parser(table, require_view)
+    rows, faults = [], []
+    for line, cells in table:
+        try:
+            rows.append(parse(line, cells))
+        except InputError as error:
+            faults.append(f"{path}, row {line}: {error}.")
+    if not rows and not faults:
+        raise InputError(f"{path} has no rows below its header.")
+    return Manifest(path, rows), faults
+
+
+def _check_time_columns(table: Table) -> None:
+    """A misnamed time column would turn every segment into its whole video."""
+    missing = [name for name in ("start", "end") if name not in table.columns]
+    alike = [name for name in table.columns if name.startswith(("start", "begin"))]
+    if len(missing) == 1:
+        raise InputError(
+            f"{table.path} has no column {listed(missing)}. Give both 'start' and 'end', or neither."
+        )
+    if missing and alike:
+        say(
+            f"{table.path}: column {listed(alike)} is ignored, so each clip is its whole video. "
+            "Segments need columns 'start' and 'end', in seconds."
+        )
+
+
+class _Names(dict[str, str | None]):
+    """The names in one column. Refuses a second spelling of the same name."""
+
+    def __init__(self, column: str) -> None:
+        super().__init__({"": None})
+        self.column = column
+        self.spellings: dict[str, str] = {}
+
+    def __missing__(self, name: str) -> str:
+        key = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+        if (first := self.spellings.setdefault(key, name)) != name:
+            raise InputError(
+                f"{self.column} {name!r} differs from the earlier {first!r} only in letter case, "
+                "spaces or how its letters are encoded. Spell it one way"
+            )
+        self[name] = name
+        return name
+
+
+def _row_parser(table: Table, require_view: bool) -> Callable[[int, dict[str, str]], Row]:
+    folder = table.path.parent.resolve()
+    others = [name for name in table.columns if name and name not in COLUMNS]
+    views, labels, verbs, nouns = map(_Names, ("view", "label", "verb", "noun"))
+
+    @cache
+    def locate(text: str) -> Path:
+        if "\0" in text:
+            raise InputError(f"{text!r} is not a path")
+        path = folder / text.replace("\\", "/")
+        return Path(os.path.normpath(path)) if ".." in text else path
+
+    def parse(line: int, cells: dict[str, str]) -> Row:
+        get = cells.get
+        if not cells["video"]:
+            raise InputError("the 'video' cell is empty")
+        if require_view and not cells["view"]:
+            raise InputError("the 'view' cell is empty. Name the camera")
+        label, verb, noun = get("label"), verbs[get("verb", "")], nouns[get("noun", "")]
+        if not label and (verb is None) != (noun is None):
+            raise InputError("an action needs a 'label', or both a 'verb' and a 'noun'")
+        start = table.seconds(text) if (text := get("start")) else None
+        end = table.seconds(text) if (text := get("end")) else None
+        fps = table.number(text) if (text := get("fps")) else None
+        if start is not None and start < 0:
+            raise InputError(f"the start, {start:g} s, is negative")
+        if end is not None and end <= (start or 0):
+            raise InputError(f"the end, {end:g} s, is not after the start, {start or 0:g} s")
+        if fps is not None and fps <= 0:
+            raise InputError(f"'fps' is {fps:g}, but must be above 0")
+        return Row(
+            locate(cells["video"]),
+            views[get("view", "")] or "",
+            labels[label or (f"{verb} {noun}" if verb else "")],
+            verb,
+            noun,
+            start,
+            end,
+            get("event") or None,
+            get("recording") or None,
+            locate(text) if (text := get("boxes")) else None,
+            line,
+            {name: cells[name] for name in others},
+            fps,
+            table.path,
+        )
+
+    return parse
+
+
+def write_manifest(path: PathLike, rows: Iterable[Row], *, overwrite: bool = False) -> None:
+    """Write the columns that `rows` use, with paths relative to the new file."""
+    rows, folder = list(rows), Path(path).parent.resolve()
+    used = {"video"} | {name for name in COLUMNS if any(getattr(row, name) for row in rows)}
+    if any(row.start is not None or row.end is not None for row in rows):
+        used |= {"start", "end"}
+    columns = [name for name in COLUMNS if name in used]
+    others = list(dict.fromkeys(name for row in rows for name in row.extra if name not in COLUMNS))
+
+    @cache
+    def relative(file: Path) -> str:
+        elsewhere = file.drive not in ("", folder.drive)
+        return (file if elsewhere else Path(os.path.relpath(file, folder))).as_posix()
+
+    def text(value: object) -> str:
+        return relative(value) if isinstance(value, Path) else "" if value is None else str(value)
+
+    body = (
+        [text(getattr(row, name)) for name in columns] + [row.extra.get(n, "") for n in others]
+        for row in rows
+    )
+    with new_file(path, overwrite=overwrite) as staged:
+        write_table(staged, chain([columns + others], body))

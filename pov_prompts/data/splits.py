@@ -1,0 +1,49 @@
+"""Splitting rows so that no moment lands on both sides."""
+
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from pov_prompts.data.manifest import Row
+from pov_prompts.errors import InputError
+
+
+def split_rows(rows: Sequence[Row], fraction: float, seed: int = 0) -> tuple[list[Row], list[Row]]:
+    """Return the rows to keep and about `fraction` of them to hold out, both in their old order.
+
+    Rows that share a recording, an event or a clip stay together. Neither side is empty.
+    """
+    if not 0 < fraction < 1:
+        raise InputError(f"The share to hold out must be between 0 and 1, not {fraction}.")
+    groups = _groups(rows)
+    if len(groups) < 2:
+        raise InputError("These rows cannot be split: they all share a recording or an event.")
+    random.Random(seed).shuffle(groups)
+    held = set(groups[0])
+    for group in groups[1:]:
+        size = len(held) + len(group)
+        if size - len(group) / 2 <= fraction * len(rows) and size < len(rows):
+            held.update(group)
+    kept = [row for index, row in enumerate(rows) if index not in held]
+    return kept, [rows[index] for index in sorted(held)]
+
+
+def _groups(rows: Sequence[Row]) -> list[list[int]]:
+    """The indices of rows that are linked, directly or through others."""
+    parents = list(range(len(rows)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    first: dict[Hashable, int] = {}
+    for index, row in enumerate(rows):
+        for kind, name in enumerate((row.recording, row.event, (row.video, row.start, row.end))):
+            if name:
+                parents[root(index)] = root(first.setdefault((kind, name), index))
+    groups = defaultdict(list)
+    for index in range(len(rows)):
+        groups[root(index)].append(index)
+    return list(groups.values())
