@@ -11,3 +11,4 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(data.check)
+app.add_typer(data.importer, name="import")

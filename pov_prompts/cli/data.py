@@ -1,4 +1,4 @@
-"""`check`: is a manifest ready to use?"""
+"""`check` and `import`: getting a manifest, and seeing that it is ready to use."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from pov_prompts.data.manifest import Manifest
+    from pov_prompts.data.manifest import Manifest, Row
+
+importer = typer.Typer(
+    help="Turn a published data set's annotations, or sorted folders, into a manifest.",
+    no_args_is_help=True,
+)
+
+Annotations = Annotated[Path, typer.Argument(help="One split's annotation file.")]
+Root = Annotated[
+    Path, typer.Option(help="The folder of videos or frames.", file_okay=False, resolve_path=True)
+]
+Out = Annotated[Path, typer.Option(help="The file to write.", dir_okay=False)]
+Views = Annotated[str | None, typer.Option(help="Keep only these cameras, such as cam0,cam1.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
 
 
 def check(
@@ -15,7 +28,7 @@ def check(
         Path | None, typer.Option(help="A test manifest, to check too and to search for leaks.")
     ] = None,
 ) -> None:
-    """Summarise a manifest, and list every row that cannot be used. Exits with 1 if any is found."""
+    """Summarise a manifest and list every row that cannot be used. Exits with 1 if there is one."""
     from pov_prompts.data.checks import describe_leaks, find_leaks, find_problems, footprint
     from pov_prompts.data.manifest import parse_manifest
 
@@ -27,12 +40,15 @@ def check(
         problems += faults + [str(problem) for problem in find_problems(parsed)]
     if against:
         leaks = find_leaks(footprint(manifests[0].rows), manifests[1].rows)
-        problems += [f"Leak in {against}: {sentence}" for sentence in describe_leaks(leaks)]
+        for sentence in describe_leaks([leak for leak in leaks if leak.by_design]):
+            typer.echo(f"Note on {against}: {sentence}")
+        unmeant = describe_leaks([leak for leak in leaks if not leak.by_design])
+        problems += [f"Leak in {against}: {sentence}" for sentence in unmeant]
     if problems:
         count = f"{len(problems):,} problem{'s' * (len(problems) > 1)} found."
         typer.echo("\n".join([*problems, count]), err=True)
         raise typer.Exit(1)
-    typer.echo("No problems or leaks found." if against else "No problems found.")
+    typer.echo("No problems found.")
 
 
 def _print_summary(manifest: "Manifest") -> None:
@@ -54,3 +70,147 @@ def _print_summary(manifest: "Manifest") -> None:
         table.add_row(view, *(f"{number:,}" for number in numbers))
     typer.echo(manifest.path)
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+@importer.command()
+def assembly101(
+    annotations: Annotations,
+    root: Root,
+    out: Out,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Assembly101's fine-grained actions. --root holds a folder for each recording."""
+    from pov_prompts.data.importers.assembly101 import read_assembly101
+
+    _write(read_assembly101(annotations, root), annotations, out, views, overwrite)
+
+
+@importer.command()
+def pov_assembly101(
+    annotations: Annotations,
+    root: Root,
+    out: Out,
+    actions: Annotated[
+        Path | None,
+        typer.Option(help="The file of action names, if it is not beside or above the list."),
+    ] = None,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The POV authors' Assembly101 lists. --root holds a folder for each recording."""
+    from pov_prompts.data.importers.assembly101 import read_pov_assembly101
+
+    _write(read_pov_assembly101(annotations, root, actions), annotations, out, views, overwrite)
+
+
+@importer.command()
+def h2o(
+    annotations: Annotations,
+    root: Root,
+    out: Out,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """H2O's action lists. --root holds subject1."""
+    from pov_prompts.data.importers.h2o import read_h2o
+
+    _write(read_h2o(annotations, root), annotations, out, views, overwrite)
+
+
+@importer.command()
+def pov_h2o(
+    annotations: Annotations,
+    root: Root,
+    out: Out,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The POV authors' H2O lists. --root holds subject1."""
+    from pov_prompts.data.importers.h2o import read_pov_h2o
+
+    _write(read_pov_h2o(annotations, root), annotations, out, views, overwrite)
+
+
+@importer.command()
+def epic_kitchens(
+    annotations: Annotations,
+    root: Root,
+    out: Out,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """EPIC-KITCHENS-100. --root holds P01."""
+    from pov_prompts.data.importers.epic_kitchens import read_epic_kitchens
+
+    _write(read_epic_kitchens(annotations, root), annotations, out, views, overwrite)
+
+
+@importer.command()
+def charades_ego(
+    annotations: Annotations,
+    root: Root,
+    out: Out,
+    classes: Annotated[Path | None, typer.Option(help="A file of 'c000 name' lines.")] = None,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Charades-Ego. --root holds the videos."""
+    from pov_prompts.data.importers.charades_ego import read_charades_ego
+
+    _write(read_charades_ego(annotations, root, classes), annotations, out, views, overwrite)
+
+
+@importer.command()
+def folders(
+    root: Annotated[Path, typer.Argument(help="The folder of views.", resolve_path=True)],
+    out: Out,
+    synchronized: Annotated[
+        bool, typer.Option("--synchronized", help="Clips of one label and name are one event.")
+    ] = False,
+    views: Views = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Videos or frame folders sorted as view/label/clip."""
+    from pov_prompts.data.importers.folders import read_folders
+
+    _write(read_folders(root, synchronized=synchronized), root, out, views, overwrite)
+
+
+@importer.command("100doh")
+def detections(
+    table: Annotated[Path, typer.Argument(help="One video's detections, as CSV.")],
+    out: Out,
+    fps: Annotated[float, typer.Option(help="The rate at which the table's frames count.")],
+    width: Annotated[int, typer.Option(help="Of the pictures that the detector saw.", min=1)],
+    height: Annotated[int, typer.Option(help="Of the pictures that the detector saw.", min=1)],
+    first_frame: Annotated[int, typer.Option(help="The number of the video's first frame.")] = 0,
+    min_score: Annotated[float, typer.Option(help="Drop detections below this score.")] = 0.5,
+    overwrite: Overwrite = False,
+) -> None:
+    """The 100DOH detector's hands and objects, as a box file."""
+    from pov_prompts.data.boxes import write_boxes
+    from pov_prompts.data.importers.detections import read_100doh
+
+    boxes = read_100doh(table, fps, (height, width), first_frame=first_frame, min_score=min_score)
+    write_boxes(out, boxes, overwrite=overwrite)
+    typer.echo(f"Wrote the boxes of {len(boxes.frames):,} frames to {out}.")
+
+
+def _write(rows: "list[Row]", source: Path, out: Path, views: str | None, overwrite: bool) -> None:
+    from pov_prompts.data.manifest import Manifest, write_manifest
+    from pov_prompts.errors import InputError
+    from pov_prompts.progress import say
+
+    if not rows:
+        raise InputError(f"{source} lists no clips.")
+    if views:
+        rows = Manifest(source, rows).select(view.strip() for view in views.split(",")).rows
+    write_manifest(out, rows, overwrite=overwrite)
+    _print_summary(Manifest(out, rows))
+    videos = dict.fromkeys(row.video for row in rows)
+    if missing := [video for video in videos if not video.exists()]:
+        say(
+            f"{len(missing):,} of its {len(videos):,} videos are missing, such as {missing[0]}. "
+            "Check --root, or keep only the cameras that you have with --views."
+        )

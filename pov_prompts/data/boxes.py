@@ -118,7 +118,7 @@ def _is_number(value: object) -> bool:
 def _parse(document: Any) -> Boxes:
     if not isinstance(document, dict) or not isinstance(document.get("frames"), dict):
         raise InputError("it needs 'frames', an object with an entry for each frame number")
-    units, fps = document.get("units"), document.get("fps")
+    units, fps = document.get("units"), document.get("fps", "")
     if units not in ("pixels", "normalized"):
         raise InputError(f"'units' must be 'pixels' or 'normalized', not {units!r}")
     if not _is_number(fps):

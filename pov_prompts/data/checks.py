@@ -15,6 +15,9 @@ from pov_prompts.errors import InputError, listed
 from pov_prompts.progress import track
 
 LEAK_KINDS = ("clip", "event", "recording")
+SHARED_EVENTS = "shared_events"
+"""The column that is `yes` where a split shares events between training and test on purpose."""
+
 _SAMPLE_BYTES = 16_384
 
 
@@ -72,6 +75,11 @@ class Leak:
     name: str
     row: Row
 
+    @property
+    def by_design(self) -> bool:
+        """Whether the row's benchmark means training to see its event through other cameras."""
+        return self.kind != "clip" and self.row.extra.get(SHARED_EVENTS, "").lower() == "yes"
+
 
 def footprint(rows: Iterable[Row]) -> dict[str, list[str]]:
     """Short hashes of the rows' clips, events and recordings, by kind, for `find_leaks`.
@@ -111,7 +119,9 @@ def describe_leaks(leaks: Sequence[Leak]) -> list[str]:
     for kind, phrase in phrases.items():
         if names := [leak.name for leak in leaks if leak.kind == kind]:
             subject = "1 clip is" if len(names) == 1 else f"{len(names):,} clips are"
-            sentences.append(f"{subject} {phrase}: {listed(dict.fromkeys(names), 3)}.")
+            meant = all(leak.by_design for leak in leaks if leak.kind == kind)
+            note = ", as this benchmark's split intends" if meant else ""
+            sentences.append(f"{subject} {phrase}{note}: {listed(dict.fromkeys(names), 3)}.")
     return sentences
 
 

@@ -25,7 +25,7 @@ CACHE_BYTES = 2**31
 
 
 class ClipDataset(Dataset):
-    """Item i is `{"clip": uint8 [T, 3, H, W], "index": i}`, with a frame from each of T equal parts.
+    """Item i is `{"clip": uint8 [T, 3, H, W], "index": i}`, a frame from each of T equal parts.
 
     Args:
         size: Height and width.
@@ -77,7 +77,7 @@ class ClipDataset(Dataset):
         return item
 
     def _segment(self, index: int, positions: np.ndarray) -> Segment:
-        """Frames that include those at `positions`: all that later draws could need, if they fit."""
+        """The frames at `positions`, and all that later draws could need if the cache has room."""
         row = self.rows[index]
         version = stamp(row.video)
         if cached := self._cache.get(index, version):

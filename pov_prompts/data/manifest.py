@@ -111,7 +111,7 @@ def _check_time_columns(table: Table) -> None:
     alike = [name for name in table.columns if name.startswith(("start", "begin"))]
     if len(missing) == 1:
         raise InputError(
-            f"{table.path} has no column {listed(missing)}. Give both 'start' and 'end', or neither."
+            f"{table.path} has no column {listed(missing)}. Give both 'start' and 'end' or neither."
         )
     if missing and alike:
         say(

@@ -3,13 +3,15 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from pov_prompts.errors import InputError, listed
+
+T = TypeVar("T")
 
 MAX_ROWS = 20_000_000
 MAX_TITLE_ROWS = 20
@@ -102,6 +104,20 @@ class Table:
     def _is_header(self, cells: list[str]) -> bool:
         """Files that were joined repeat their header."""
         return cells[0].lower() == self.columns[0] and list(map(str.lower, cells)) == self.columns
+
+    def parsed(self, parse: Callable[[dict[str, str]], T]) -> Iterator[T]:
+        """Apply `parse` to each row's cells, adding the file and the row to its errors."""
+        for line, cells in self:
+            try:
+                yield parse(cells)
+            except InputError as error:
+                raise InputError(f"{self.path}, row {line}: {error}.") from None
+
+    def whole(self, text: str) -> int:
+        """Read a frame number or an id."""
+        if (value := self.number(text)) < 0 or not value.is_integer():
+            raise InputError(f"{text!r} is not a whole number from 0 up")
+        return int(value)
 
     def number(self, text: str) -> float:
         """Read a finite number that has a decimal point or a decimal comma."""

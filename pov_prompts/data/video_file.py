@@ -76,7 +76,7 @@ class VideoFile(Footage):
         self.duration = (end - self._origin) * self._tick
 
     def _find_end(self) -> float:
-        """Read the last packets, since the container's own duration may be absent or the sound's."""
+        """Read the last packets: the container's own duration may be absent, or the sound's."""
         self._first, usual = None, 1 / (self.fps * self._tick)
         for position in (2**40, self._origin):
             self._container.seek(position, stream=self._stream)

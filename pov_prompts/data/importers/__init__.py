@@ -1,0 +1,1 @@
+"""Published annotations as manifest rows, and detector output as boxes."""
