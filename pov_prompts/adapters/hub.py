@@ -30,11 +30,13 @@ class Source:
     token: str | bool | None = field(default=None, repr=False)
     subfolder: str | None = None
     local_files_only: bool = False
+    remote: bool = False  # For names from a downloaded file, which must never be read as paths.
 
     @property
     def is_local(self) -> bool:
         path = Path(self.location)
-        return path.exists() or len(self.location.split("/")) != 2 or path.is_absolute()
+        is_id = self.location.count("/") == 1 and self.location[0].isalnum()
+        return not self.remote and (path.exists() or not is_id)
 
     def file(self, name: str) -> Path:
         """The local path of `name`, downloaded if need be."""
@@ -62,8 +64,7 @@ class Source:
 
 
 def upload(
-    folder: Path,
-    names: Sequence[str],
+    files: Sequence[Path],
     repo_id: str,
     *,
     private: bool = True,
@@ -71,7 +72,7 @@ def upload(
     revision: str | None = None,
     subfolder: str | None = None,
 ) -> str:
-    """Commit `names` from `folder`, and nothing else, in one commit. Returns the commit's URL.
+    """Commit `files`, and nothing else, in one commit. Returns the commit's URL.
 
     `private` applies if the repository is new; an existing one keeps its visibility.
     """
@@ -82,11 +83,8 @@ def upload(
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
         if revision:
             api.create_branch(repo_id, branch=revision, exist_ok=True)
-        files = [
-            CommitOperationAdd(Path(subfolder or "", name).as_posix(), folder / name)
-            for name in names
-        ]
+        added = [CommitOperationAdd(Path(subfolder or "", f.name).as_posix(), f) for f in files]
         commit = api.create_commit(
-            repo_id, files, commit_message="Upload with pov-prompts", revision=revision
+            repo_id, added, commit_message="Upload with pov-prompts", revision=revision
         )
     return commit.commit_url

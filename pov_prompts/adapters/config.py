@@ -1,0 +1,94 @@
+"""An adapter's `config.json`. It may come from a stranger, so every field is checked."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from huggingface_hub.dataclasses import strict
+from huggingface_hub.errors import StrictDataclassError
+
+from pov_prompts.errors import InputError
+from pov_prompts.preprocessing import Preprocessing
+
+FORMAT_VERSION = 1
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+@strict
+@dataclass
+class Base:
+    """How to get the backbone back.
+
+    Attributes:
+        architecture: `library/name`, or a built-in name.
+        options: The sizes of a transformers model.
+        weights: A name for `load_backbone`, never a path; None if the adapter's folder has them.
+    """
+
+    architecture: str
+    options: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    revision: str | None = None
+    subfolder: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in (self.architecture, self.weights, self.revision):
+            if name is not None and not _NAME.fullmatch(name):
+                raise InputError(f"{name!r} is not the name of a model.")
+        if self.subfolder and not all(map(_NAME.fullmatch, self.subfolder.split("/"))):
+            raise InputError(f"{self.subfolder!r} is not a folder of a repository.")
+
+
+@strict
+@dataclass
+class AdapterConfig:
+    """Everything about an adapter but its tensors. `docs/formats.md` describes the fields."""
+
+    host: str
+    fingerprint: dict[str, str]
+    views: list[str]
+    sources: list[str]
+    layers: list[int]
+    widths: list[int]
+    num_tokens: int
+    joint: str
+    dropout: float | int = 0.0
+    mask_size: int | None = None
+    mask_kind: str | None = None
+    lora: dict[str, float] = field(default_factory=dict)
+    classes: list[str] | None = None
+    class_parts: list[list[str]] | None = None
+    preprocessing: Preprocessing | None = None
+    base: Base | None = None
+
+    def __post_init__(self) -> None:
+        if not self.sources or not set(self.sources) <= set(self.views):
+            raise InputError("sources must be some of the views.")
+        if self.class_parts and [len(p) for p in self.class_parts] != [2] * len(self.classes or ()):
+            raise InputError("class_parts must give a verb and a noun for each class.")
+        if self.base and not self.preprocessing:
+            raise InputError("a base needs its preprocessing.")
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "AdapterConfig":
+        try:
+            fields = dict(json.loads(text))
+            version = fields.pop("format_version", None)
+            if version is None:
+                raise InputError("it has no format_version, so pov-prompts did not write it.")
+            if version != FORMAT_VERSION:
+                raise InputError(
+                    f"it has format version {version!r}, and this release reads {FORMAT_VERSION}. "
+                    "Upgrade pov-prompts."
+                )
+            for name, kind in (("base", Base), ("preprocessing", Preprocessing)):
+                if fields.get(name) is not None:
+                    fields[name] = kind(**fields[name])
+            return cls(**fields)
+        except (RecursionError, StrictDataclassError, TypeError, ValueError) as error:
+            raise InputError(" ".join(str(error).split())[:500]) from error

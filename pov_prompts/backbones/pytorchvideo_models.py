@@ -1,0 +1,37 @@
+"""pytorchvideo's Kinetics MViTs."""
+
+from typing import Any
+
+import torch
+
+from pov_prompts.backbones.family import KINETICS_STATISTICS, Built, resize_parameter
+from pov_prompts.errors import InputError, listed
+from pov_prompts.hosts.mvit import grid_after
+from pov_prompts.preprocessing import Preprocessing
+from pov_prompts.weights.install import copy_tensors
+from pov_prompts.weights.names import named_weights
+
+FRAMES = {"mvit_base_16x4": 16, "mvit_base_32x3": 32}
+
+
+def _resize(model: Any, shape: tuple[int, int, int]) -> None:
+    encoding = model.cls_positional_encoding
+    old, new = encoding._patch_embed_shape, grid_after(model.patch_embed.patch_model, shape)
+    resize_parameter(encoding, "pos_embed_temporal", old[:1], new[:1])
+    resize_parameter(encoding, "pos_embed_spatial", old[1:], new[1:])
+    encoding._patch_embed_shape = list(new)
+    encoding.num_temporal_patch, encoding.num_spatial_patch = new[0], new[1] * new[2]
+
+
+def build(name: str, pretrained: bool) -> Built:
+    from pytorchvideo.models.hub import vision_transformers as hub
+
+    if name not in FRAMES:
+        raise InputError(f"Unknown pytorchvideo model {name!r}. Choose from {listed(FRAMES)}.")
+    model = getattr(hub, name)()
+    if pretrained:  # The library's own loader would run the file's pickled code.
+        url = hub.checkpoint_paths[name]
+        saved = torch.hub.load_state_dict_from_url(url, map_location="cpu", weights_only=True)
+        copy_tensors(named_weights(model), saved["model_state"], complete=True)
+    preprocessing = Preprocessing(FRAMES[name], (224, 224), *KINETICS_STATISTICS)
+    return Built(model, f"pytorchvideo/{name}", preprocessing, _resize)

@@ -1,0 +1,84 @@
+"""timm's ViT, Eva and MViTv2 image models, and transformers' DINOv2 weights, as video models."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pov_prompts.backbones import inflation
+from pov_prompts.backbones.family import Built
+from pov_prompts.errors import InputError
+from pov_prompts.hosts import host_type_of
+from pov_prompts.hosts.timm_mvit import TimmMViT
+from pov_prompts.preprocessing import Preprocessing
+from pov_prompts.weights.install import copy_tensors
+from pov_prompts.weights.names import named_weights
+
+DEFAULT_FRAMES = 8
+LARGEST_DEFAULT_SIDE = 224
+
+_DINOV2_SIZES = {384: "small", 768: "base", 1024: "large"}
+_DINOV2_RENAMES = {
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.": "",
+    r"^layernorm": "norm",
+    r"^encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"attention\.attention\.query": "attn.qkv",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+}
+
+
+def is_model(name: str) -> bool:
+    import timm
+
+    return timm.is_model(name)
+
+
+def _as_video(model: Any, name: str) -> Built:
+    settings = model.pretrained_cfg
+    size = tuple(settings["input_size"][1:])
+    if host_type_of(model) is TimmMViT:
+        video, resize = inflation.VideoMViT(model, size), inflation.resize_mvit
+    else:
+        video, resize = inflation.inflate_vit(model), inflation.resize_vit
+    side = min(*size, LARGEST_DEFAULT_SIDE)
+    preprocessing = Preprocessing(DEFAULT_FRAMES, (side, side), settings["mean"], settings["std"])
+    tagged = ".".join(filter(None, (name.partition(".")[0], settings.get("tag"))))
+    return Built(video, f"timm/{tagged}", preprocessing, resize)
+
+
+def build(name: str, pretrained: bool) -> Built:
+    import timm
+
+    if not re.fullmatch(r"[\w.-]+", name) or not is_model(name):
+        raise InputError(f"timm has no model {name!r}.")
+    try:
+        with torch.device("meta"):  # Refuse other architectures before downloading them.
+            host_type_of(timm.create_model(name))
+        return _as_video(timm.create_model(name, pretrained=pretrained), name)
+    except RuntimeError as error:  # An unknown tag, or a model with no weights.
+        raise InputError(f"timm could not build {name!r}: {error}") from error
+
+
+def from_dinov2(config: Mapping[str, Any], state: Mapping[str, Tensor]) -> Built:
+    import timm
+
+    if config["hidden_size"] not in _DINOV2_SIZES:
+        raise InputError("Load this size of DINOv2 by its timm name, timm/vit_*_patch14_dinov2.")
+    name = f"vit_{_DINOV2_SIZES[config['hidden_size']]}_patch14_dinov2"
+    tensors = {}
+    for key, tensor in state.items():
+        if re.search(r"mask_token|\.key\.|\.value\.", key):
+            continue
+        if ".query." in key:
+            tensor = torch.cat([state[key.replace("query", r)] for r in ("query", "key", "value")])
+        for pattern, replacement in _DINOV2_RENAMES.items():
+            key = re.sub(pattern, replacement, key)
+        tensors[key] = tensor
+    model = timm.create_model(name)
+    copy_tensors(named_weights(model), tensors, complete=True)
+    return _as_video(model, name)

@@ -1,0 +1,145 @@
+"""The pooling-attention block of every MViT, for any number of tokens that have no position.
+
+Tokens are `[B, loose + grid, D]`: first the prompts, then any class token, then the grid.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pov_prompts.hosts.depthwise import depthwise_conv
+from pov_prompts.hosts.relative import Grid, RelativePositions, with_positions
+
+Layer = Callable[[Tensor], Tensor]
+
+
+@dataclass
+class PoolingBlock:
+    """A host's own modules, under common names.
+
+    Attributes:
+        qkv: One fused projection, or three.
+        pools, pool_norms: For the queries, keys and values; None where there is none.
+        residual: Whether pooled queries are added to the attention's output.
+        widen_attention, widen_mlp: The projection on the shortcut of either half, if any.
+    """
+
+    num_heads: int
+    norm1: Layer
+    qkv: Sequence[Layer]
+    pools: Sequence[Any]
+    pool_norms: Sequence[Layer | None]
+    project: Sequence[Layer]
+    skip_pool: Any
+    norm2: Layer
+    mlp: Layer
+    drop_paths: tuple[Layer, Layer]
+    widen_attention: Layer | None = None
+    widen_mlp: Layer | None = None
+    positions: RelativePositions | None = None
+    pool_first: bool = False
+    residual: bool = False
+    residual_skips_class: bool = False
+
+
+def _is_plain_depthwise(pool: Any) -> bool:
+    return (
+        type(pool) in (nn.Conv2d, nn.Conv3d)
+        and pool.groups == pool.in_channels
+        and pool.bias is None
+        and not (pool._forward_hooks or pool._forward_pre_hooks)
+    )
+
+
+def _pool(x: Tensor, pool: Any, grid: Grid, loose: int) -> tuple[Tensor, Grid]:
+    """Pool the grid tokens of `x: [B, N, heads, d]`, keeping channels last throughout."""
+    if pool is None:
+        return x, grid
+    batch, count, heads, width = x.shape
+    front, cells = x.split([loose, count - loose], 1)
+    if _is_plain_depthwise(pool):
+        cells = cells.contiguous().view(batch, *grid, heads * width).movedim(-1, 1)
+        weight = pool.weight.repeat(heads, *[1] * (len(grid) + 1))
+        pooled = depthwise_conv(cells, weight, pool.stride, pool.padding)
+        cells = pooled.movedim(1, -1).reshape(batch, -1, heads, width)
+    else:
+        cells = cells.transpose(1, 2).contiguous().view(batch * heads, *grid, width)
+        pooled = pool(cells.movedim(-1, 1))
+        cells = pooled.movedim(1, -1).reshape(batch, heads, -1, width).transpose(1, 2)
+    return torch.cat([front, cells], 1), tuple(pooled.shape[2:])
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Unscaled attention over `[B, N, heads, d]`, where `q` and `k` may be wider than `v`."""
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    if q.is_cpu and q.dtype == torch.bfloat16:
+        # Without AMX, the fused CPU kernel takes three times as long in this precision.
+        return ((q @ k.mT).softmax(-1) @ v).transpose(1, 2)
+    # Fused kernels want one width for all three, and on GPUs a multiple of eight.
+    width = v.shape[-1]
+    common = q.shape[-1] if q.is_cpu else -(-q.shape[-1] // 8) * 8
+    q, k, v = (
+        x if x.shape[-1] == common else F.pad(x, (0, common - x.shape[-1])) for x in (q, k, v)
+    )
+    return F.scaled_dot_product_attention(q, k, v, scale=1.0).transpose(1, 2)[..., :width]
+
+
+def run_pooling_block(
+    block: PoolingBlock, x: Tensor, grid: Grid, num_prompts: int, loose: int, loose_only: bool
+) -> tuple[Tensor, Grid]:
+    """Run a block on `x: [B, loose + grid, D]`, and give its output and the new grid.
+
+    With `loose_only`, the output leaves out the grid tokens, and the work that they would need.
+    """
+    normed = block.norm1(x)
+    if block.pool_first:
+        inputs = [normed] * 3
+    elif len(block.qkv) == 1:
+        inputs = list(block.qkv[0](normed).chunk(3, -1))
+    else:
+        inputs = [project(normed) for project in block.qkv]
+
+    qkv, grids = [], []
+    for role, part in enumerate(inputs):
+        part, part_grid = part.unflatten(-1, (block.num_heads, -1)), grid
+        if role == 0 and loose_only:
+            part = part[:, :loose]
+        else:
+            part, part_grid = _pool(part, block.pools[role], grid, loose)
+        if (norm := block.pool_norms[role]) is not None:
+            part = norm(part)
+        if block.pool_first:
+            part = block.qkv[role](part.flatten(2)).unflatten(-1, (block.num_heads, -1))
+        qkv.append(part)
+        grids.append(part_grid)
+
+    q, k, v = qkv
+    wide_q, wide_k = q, k * q.shape[-1] ** -0.5
+    if block.positions is not None and not loose_only:
+        wide_q, wide_k = with_positions(q, wide_k, grids[0], grids[1], loose, block.positions)
+    attended = _attend(wide_q, wide_k, v)
+    if block.residual:
+        mixed = q + attended
+        if block.residual_skips_class:
+            mixed[:, num_prompts:loose] = attended[:, num_prompts:loose]
+        attended = mixed
+    attended = attended.flatten(2)
+    for layer in block.project:
+        attended = layer(attended)
+
+    if loose_only:
+        x, normed = x[:, :loose], normed[:, :loose]
+    if block.widen_attention is not None:
+        x = block.widen_attention(normed)
+    if not loose_only:
+        x = _pool(x[:, :, None], block.skip_pool, grid, loose)[0][:, :, 0]
+    x = x + block.drop_paths[0](attended)
+
+    normed = block.norm2(x)
+    if block.widen_mlp is not None:
+        x = block.widen_mlp(normed)
+    return x + block.drop_paths[1](block.mlp(normed)), grids[0]

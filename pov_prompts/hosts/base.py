@@ -1,0 +1,106 @@
+"""The interface between the wrapper and a family of models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from pov_prompts.errors import InputError
+from pov_prompts.hosts.layers import Layers
+
+
+class Host(ABC):
+    """Splits a model into a stem, blocks and a head, so that prompts can go in between.
+
+    A host is made anew for each call and holds no state but the model, so it always sees the
+    model's current modules, whatever has been swapped in since.
+
+    Attributes:
+        layout: The order of the input's axes.
+        classifier_name: The path of the model's last linear layer, or None if it has none.
+    """
+
+    layout = "BCTHW"
+    classifier_name: str | None = None
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @property
+    @abstractmethod
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input, without the batch axis."""
+
+    @property
+    @abstractmethod
+    def blocks(self) -> Sequence[Any]:
+        """The transformer layers, in order."""
+
+    @abstractmethod
+    def width(self, index: int) -> int:
+        """The width of the tokens that go into a layer."""
+
+    @abstractmethod
+    def embed(self, clips: Tensor) -> tuple[Tensor, Any]:
+        """Give tokens `[B, N, D]`, and whatever else `run_block` needs, such as the grid."""
+
+    @abstractmethod
+    def pool(self, tokens: Tensor) -> Tensor:
+        """Turn the last layer's tokens, without prompts, into the classifier's input."""
+
+    def run_block(
+        self, index: int, tokens: Tensor, context: Any, num_prompts: int
+    ) -> tuple[Tensor, Any]:
+        """Run a layer on tokens of which the first `num_prompts` are prompts."""
+        return self.blocks[index](tokens), context
+
+    def stage_starts(self) -> list[int]:
+        """The layers that get new prompts at the block level: by default, each quarter's first."""
+        return sorted({quarter * len(self.blocks) // 4 for quarter in range(4)})
+
+    def accepts(self, shape: Sequence[int]) -> bool:
+        """Whether the model gives a right answer for inputs of this shape."""
+        return tuple(shape) == self.input_shape
+
+    def output(self, tokens: Tensor) -> Any:
+        """What the model itself would return, short of any final softmax."""
+        features = self.pool(tokens)
+        return features if self.classifier is None else self.classifier(features)
+
+    def reference(self, clips: Tensor) -> Any:
+        """The model's own output, short of any final softmax, to check `output` against."""
+        return self.model(clips)
+
+    def prepare(self) -> None:  # noqa: B027
+        """Change any setting that prompts or LoRA need. The model's output must stay the same."""
+
+    def features(self, layers: Layers, clips: Tensor) -> Tensor:
+        """One vector for each clip, `[B, D]`: the classifier's input, or the mean of the tokens."""
+        self.check(clips)
+        pooled = self.pool(layers(self, *self.embed(clips)))
+        return pooled if pooled.ndim == 2 else pooled.mean(1)
+
+    @property
+    def classifier(self) -> nn.Module | None:
+        name = self.classifier_name
+        return None if name is None else self.model.get_submodule(name)
+
+    def set_classifier(self, classifier: nn.Module) -> None:
+        self.model.set_submodule(self.classifier_name, classifier)
+
+    def call(self, layers: Layers, clips: Tensor, **options: Any) -> Any:
+        """Run the whole model. A host whose models take keyword arguments overrides this."""
+        if options:
+            raise TypeError(f"{type(self.model).__name__} takes no {', '.join(options)} here.")
+        self.check(clips)
+        return self.output(layers(self, *self.embed(clips)))
+
+    def check(self, clips: Tensor) -> None:
+        if clips.ndim != len(self.layout) or not self.accepts(clips.shape[1:]):
+            expected = ", ".join(map(str, self.input_shape))
+            raise InputError(
+                f"{type(self.model).__name__} takes input of shape [{', '.join(self.layout)}] = "
+                f"(B, {expected}), but got {tuple(clips.shape)}. Reorder or resize the input, "
+                "or get a model for this shape from load_backbone(name, num_frames=, size=)."
+            )

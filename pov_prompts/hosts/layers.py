@@ -1,0 +1,47 @@
+"""Running a host's layers with extra tokens in front."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+if TYPE_CHECKING:
+    from pov_prompts.hosts.base import Host
+
+
+@dataclass
+class Layers:
+    """One call's way through the layers.
+
+    Attributes:
+        prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
+        passes: How many times the batch goes through, side by side, after one run of the stem.
+        checkpointing: Whether to recompute each layer in the backward pass.
+    """
+
+    prompts: Mapping[int, Tensor] = field(default_factory=dict)
+    passes: int = 1
+    checkpointing: bool = False
+
+    def __call__(
+        self, host: "Host", tokens: Tensor, context: Any, trace: list[Tensor] | None = None
+    ) -> Tensor:
+        """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
+        if self.passes > 1:
+            tokens = tokens.repeat(self.passes, 1, 1)
+        held = 0
+        for index in range(len(host.blocks)):
+            if index in self.prompts:
+                new = self.prompts[index].to(tokens.dtype).expand(tokens.shape[0], -1, -1)
+                tokens, held = torch.cat([new, tokens[:, held:]], 1), new.shape[1]
+            step = (index, tokens, context, held)
+            if self.checkpointing and torch.is_grad_enabled():
+                tokens, context = checkpoint(host.run_block, *step, use_reentrant=False)
+            else:
+                tokens, context = host.run_block(*step)
+            if trace is not None:
+                trace.append(tokens[:, held:])
+        return tokens[:, held:]

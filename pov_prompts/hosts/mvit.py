@@ -1,0 +1,71 @@
+"""What all MViT hosts have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from pov_prompts.hosts.attention import PoolingBlock, run_pooling_block
+from pov_prompts.hosts.base import Host
+from pov_prompts.hosts.relative import Grid
+
+
+def grid_after(conv: Any, size: Sequence[int]) -> Grid:
+    """The grid of tokens that a patch convolution makes of an input of `size`."""
+    axes = zip(size, conv.padding, conv.kernel_size, conv.stride, strict=True)
+    return tuple((n + 2 * padding - kernel) // stride + 1 for n, padding, kernel, stride in axes)
+
+
+class MViTHost(Host):
+    """Runs the shared pooling-attention step, with the grid of tokens as the context."""
+
+    @property
+    @abstractmethod
+    def stem(self) -> Any:
+        """The patch convolution."""
+
+    @property
+    @abstractmethod
+    def grid(self) -> Grid:
+        """The grid of tokens that the model was built for."""
+
+    @property
+    @abstractmethod
+    def has_class_token(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def reads_class_token_only(self) -> bool: ...
+
+    @abstractmethod
+    def parts(self, block: Any) -> PoolingBlock: ...
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        stem = self.stem
+        axes = zip(self.grid, stem.padding, stem.kernel_size, stem.stride, strict=True)
+        # The usual size, unless the convolution's padding needs another to give this grid.
+        size = [
+            min(max(n * s, (n - 1) * s + k - 2 * p), n * s + k - 2 * p - 1) for n, p, k, s in axes
+        ]
+        return (stem.in_channels, *size)
+
+    def accepts(self, shape: Sequence[int]) -> bool:
+        return shape[0] == self.stem.in_channels and grid_after(self.stem, shape[1:]) == self.grid
+
+    def width(self, index: int) -> int:
+        return self.blocks[index].norm1.normalized_shape[0]
+
+    def stage_starts(self) -> list[int]:
+        pools = [self.parts(block).skip_pool for block in self.blocks]
+        return [i for i, pool in enumerate(pools) if i == 0 or (pool and max(pool.stride) > 1)]
+
+    def run_block(
+        self, index: int, tokens: Tensor, context: Grid, num_prompts: int
+    ) -> tuple[Tensor, Grid]:
+        blocks = self.blocks
+        loose = num_prompts + self.has_class_token
+        loose_only = index == len(blocks) - 1 and self.reads_class_token_only
+        parts = self.parts(blocks[index])
+        return run_pooling_block(parts, tokens, context, num_prompts, loose, loose_only)

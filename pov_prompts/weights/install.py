@@ -1,0 +1,80 @@
+"""Putting a new head, or stored tensors, into a backbone."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from pov_prompts.errors import InputError, listed
+from pov_prompts.hosts import Host, host_of
+from pov_prompts.hosts.layers import Layers
+from pov_prompts.weights.lora import inject_lora, lora_scales
+from pov_prompts.weights.names import named_weights
+
+
+def count_classes(host: Host) -> int | None:
+    return getattr(host.classifier, "out_features", None)
+
+
+def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
+    """Give the model a freshly drawn linear classifier."""
+    if host.classifier_name is None:
+        raise InputError(f"This {type(host.model).__name__} has no place for a classifier.")
+    weight = next(host.model.parameters())
+    width = getattr(host.classifier, "in_features", None)
+    if width is None:
+        with torch.no_grad():
+            width = host.features(Layers(), weight.new_zeros(1, *host.input_shape)).shape[-1]
+    classifier = nn.Linear(width, num_classes, bias, weight.device, weight.dtype)
+    nn.init.normal_(classifier.weight, std=0.01)
+    host.set_classifier(classifier.train(host.model.training))
+
+
+def copy_tensors(
+    targets: Mapping[str, Tensor], tensors: Mapping[str, Tensor], *, complete: bool
+) -> None:
+    """Copy every tensor, or raise before copying any. With `complete`, none may be missing."""
+    unknown = sorted(tensors.keys() - targets.keys())
+    missing = sorted(targets.keys() - tensors.keys()) if complete else []
+    if unknown or missing:
+        raise InputError(
+            f"The stored tensors do not fit the model. Not in the model: {listed(unknown)}. "
+            f"Not in the file: {listed(missing)}."
+        )
+    for name, tensor in tensors.items():
+        if tensor.shape != targets[name].shape:
+            raise InputError(
+                f"The stored {name} has shape {tuple(tensor.shape)}, but the model's has "
+                f"{tuple(targets[name].shape)}."
+            )
+    with torch.no_grad():
+        for name, tensor in tensors.items():
+            targets[name].copy_(tensor)
+
+
+def install(
+    backbone: nn.Module,
+    tensors: Mapping[str, Tensor],
+    lora: Mapping[str, float] | None = None,
+    *,
+    complete: bool = False,
+) -> None:
+    """Load `tensors`, first making room for a head of another size and for LoRA layers.
+
+    A failure can leave the backbone half changed, so give this one that the user does not hold.
+    """
+    host = host_of(backbone)
+    head = tensors.get(f"{host.classifier_name}.weight")
+    if head is not None and head.ndim == 2 and len(head) != count_classes(host):
+        new_classifier(host, len(head), bias=f"{host.classifier_name}.bias" in tensors)
+    present = lora_scales(backbone)
+    if present and present != lora:
+        raise InputError("The backbone has other LoRA layers than the adapter. Load on a bare one.")
+    if lora and not present:
+        linear = {name for name, m in host.model.named_modules() if isinstance(m, nn.Linear)}
+        pairs = {name: [tensors.get(f"{name}.lora_{x}.weight") for x in "AB"] for name in lora}
+        for name, pair in pairs.items():
+            if name not in linear or any(t is None or t.ndim != 2 for t in pair):
+                raise InputError(f"The adapter's LoRA on {name!r} is incomplete or has no layer.")
+        inject_lora(backbone, {name: len(tensors[f"{name}.lora_A.weight"]) for name in lora}, lora)
+    copy_tensors(named_weights(backbone), tensors, complete=complete)
