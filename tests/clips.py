@@ -39,6 +39,8 @@ def write_video(
         stream = container.add_stream(codec, rate=fps, options=options)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        if pix_fmt == "gray":
+            stream.codec_context.color_range = av.video.reformatter.ColorRange.JPEG
         if times is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
         if rotation is not None:

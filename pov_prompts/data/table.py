@@ -17,7 +17,7 @@ MAX_ROWS = 20_000_000
 MAX_TITLE_ROWS = 20
 
 _FORMULA = re.compile(r"'*(?!-[\d.]+$)[=+\-@]")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d\d?)?")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE](-\d+|\+?\d\d?))?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?([0-5]?\d):([0-5]?\d)([.,]\d+)?")
 

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 
 import av
@@ -72,13 +73,17 @@ class VideoFile(Footage):
         width = round(first.width * stretch) if abs(stretch - 1) > 0.01 else first.width
         self.size = (width, first.height) if self._sideways else (first.height, width)
 
-        end = (stream.start_time or 0) + stream.duration if stream.duration else self._find_end()
-        self.duration = (end - self._origin) * self._tick
+        self.duration = (self._find_end() - self._origin) * self._tick
 
     def _find_end(self) -> float:
-        """Read the last packets: the container's own duration may be absent, or the sound's."""
+        """Trust the stream's header where it is exact, and otherwise read the last packets."""
+        stream, kind = self._stream, self._container.format.name
+        start = self._origin if kind == "avi" else stream.start_time or 0
+        if stream.duration and not kind.startswith("mpeg"):
+            return start + stream.duration
         self._first, usual = None, 1 / (self.fps * self._tick)
-        for position in (2**40, self._origin):
+        near_end = start + int(stream.duration - 1 / self._tick) if stream.duration else 2**40
+        for position in (max(near_end, self._origin), self._origin):
             self._container.seek(position, stream=self._stream)
             packets = self._container.demux(self._stream)
             ends = (p.pts + (p.duration or usual) for p in packets if p.pts is not None)
@@ -86,28 +91,41 @@ class VideoFile(Footage):
                 return end
         return self._origin + usual
 
+    def _packets(self, *, after_seek: bool) -> Iterator[av.Packet]:
+        """Packets from where the container stands; after a seek, from the next keyframe."""
+        packets = self._container.demux(self._stream)
+        if not after_seek:
+            return packets
+        if self._container.format.name == "mpeg":  # The first chunk's times can be a frame off.
+            next(packets, None)
+            packets = dropwhile(lambda packet: packet.pos is None, packets)
+        return dropwhile(lambda packet: not packet.is_keyframe or packet.pts is None, packets)
+
     def _decode(self, *, after_seek: bool) -> Iterator[av.VideoFrame]:
-        """Frames from where the container stands. Some that no target shows are left out."""
+        """Frames in the order they are shown. Some that no target falls on are left out."""
+        frames = self._decode_packets(after_seek)
+        if self._container.format.name == "avi" and self._stream.codec_context.has_b_frames:
+            return _timed_by_arrival(frames, None if after_seek else 0)
+        return frames
+
+    def _decode_packets(self, after_seek: bool) -> Iterator[av.VideoFrame]:
         codec = self._stream.codec_context
-        can_skip = codec.name == "h264"
-        newest, keyframe = -math.inf, None if after_seek else -math.inf
-        for packet in self._container.demux(self._stream):
-            pts = packet.pts
-            if keyframe is None:  # Some containers seek to any packet.
-                if not packet.is_keyframe or pts is None:
-                    continue
-                keyframe = pts
-            if can_skip and pts is not None:
+        newest = earliest = -math.inf
+        for number, packet in enumerate(self._packets(after_seek=after_seek)):
+            if (pts := packet.pts) is not None:
+                if after_seek and not number:
+                    earliest = pts  # Frames shown before the keyframe refer to ones we skipped.
                 # A frame that arrives after a later one leaves the screen by that one's time.
                 # If no target falls in between, it matters only if other frames refer to it.
                 targets = self._targets
                 unseen = pts < newest and bisect_left(targets, pts) == bisect_left(targets, newest)
-                codec.skip_frame = "NONREF" if targets and unseen else "DEFAULT"
+                if codec.name == "h264":
+                    codec.skip_frame = "NONREF" if targets and unseen else "DEFAULT"
                 newest = max(newest, pts)
             for frame in codec.decode(packet):
                 if frame.pts is None:
                     raise InputError(f"{self.path} has no timestamps. Put it in an MP4 file.")
-                if frame.pts >= keyframe:  # Earlier ones refer to frames before the seek.
+                if frame.pts >= earliest:
                     yield frame
 
     def _seek(self, target: float) -> av.VideoFrame:
@@ -185,6 +203,18 @@ class VideoFile(Footage):
     def frames_between(self, start: float, end: float, size: Size | None = None) -> Iterator[Frame]:
         """Every frame from the one on screen at `start` to the one on screen at `end`."""
         return self._upright(self._walk([start, end], between=True), size)
+
+
+def _timed_by_arrival(frames: Iterator[av.VideoFrame], last: int | None) -> Iterator[av.VideoFrame]:
+    """AVI stores no presentation times, and FFmpeg's guesses go wrong once frames are reordered."""
+    for frame in frames:
+        if frame.dts is not None:
+            last = frame.dts
+        elif last is not None:
+            last += frame.duration or 1
+        if last is not None:
+            frame.pts = last
+            yield frame
 
 
 def _ticks(frame: av.VideoFrame | None) -> int:

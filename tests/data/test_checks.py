@@ -1,0 +1,120 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pov_prompts.data import checks
+from pov_prompts.data.checks import describe_leaks, find_leaks, find_problems, footprint
+from pov_prompts.data.manifest import Manifest, Row, read_manifest
+from pov_prompts.data.splits import split_rows
+from pov_prompts.errors import InputError
+from tests.clips import numbered_frames, write_csv, write_dataset, write_frames, write_video
+
+
+def test_one_check_lists_every_bad_file(tmp_path, command):
+    path = write_dataset(tmp_path, views="a", labels="x", repeats=5)
+    ok, output = command("check", path)
+    assert ok and "No problems" in output
+    rows = read_manifest(path).rows
+    rows[1].video.unlink()
+    rows[3].video.write_bytes(b"")
+    path.write_text(path.read_text() + "other.mp4,A,x,\n")
+    ok, output = command("check", path)
+    assert not ok and "3 problems found" in output
+    assert f"{path}, row 3: {rows[1].video} does not exist" in output
+    assert f"{path}, row 5: {rows[3].video} is empty" in output
+    assert f"{path}, row 7: view 'A' differs" in output
+
+
+def test_each_cause_is_named_and_each_file_opened_once(tmp_path, monkeypatch):
+    video = write_video(tmp_path / "a.mp4", numbered_frames(30))
+    frames = write_frames(tmp_path / "frames", numbered_frames(3))
+    (tmp_path / "text.mp4").write_text("not a video")
+    late = tmp_path / "late.json"
+    late.write_text('{"units": "normalized", "fps": 1, "frames": {"29": {}}}')
+    causes = {
+        Row(video, start=1, end=1.2): "outside",
+        Row(video, start=0, end=30): "which lasts 1 s",
+        Row(video, boxes=late): "boxes at 29 s",
+        Row(video, boxes=tmp_path / "none.json"): "none.json does not exist",
+        Row(video, boxes=tmp_path / "text.mp4"): "not a valid box file",
+        Row(tmp_path / "text.mp4"): "cannot be decoded",
+        Row(frames, start=0, end=1): "'fps' column",
+        Row(frames, boxes=late): "'fps' column",
+    }
+    opened, open_video = [], checks.open_video
+    monkeypatch.setattr(checks, "open_video", lambda *a: opened.append(a) or open_video(*a))
+    problems = find_problems(Manifest(tmp_path, [Row(video, start=0.5, end=1.2), *causes]))
+    assert [problem.row for problem in problems] == list(causes)
+    assert all(causes[problem.row] in str(problem) for problem in problems)
+    assert len(opened) == 3
+
+
+def test_check_imports_no_torch(tmp_path):
+    script = "from pov_prompts.cli.data import check; import sys, pathlib; "
+    script += "check(*map(pathlib.Path, sys.argv[1:])); assert 'torch' not in sys.modules"
+    manifests = [write_dataset(tmp_path, name, repeats=1) for name in ("train", "test")]
+    subprocess.run([sys.executable, "-c", script, *manifests], check=True, capture_output=True)
+
+
+def test_a_clip_is_known_after_its_folder_moves(tmp_path):
+    def rows(folder):
+        return [Row(folder / "a.mp4", start=0, end=0.5), Row(folder / "frames")]
+
+    old, new = tmp_path / "old", tmp_path / "new"
+    write_video(old / "a.mp4", numbered_frames(30))
+    write_frames(old / "frames", numbered_frames(3))
+    stored = json.dumps(footprint([*rows(old), Row(old / "a.mp4", event="secret")]))
+    assert "secret" not in stored and "a.mp4" not in stored
+    shutil.move(old, new)
+    fresh = [
+        Row(new / "a.mp4", start=0.5, end=1),
+        Row(write_video(old / "a.mp4", numbered_frames(30, first=1)), start=0, end=0.5),
+        Row(write_frames(old / "frames", numbered_frames(3, first=1))),
+    ]
+    leaks = find_leaks(json.loads(stored), rows(new) + fresh)
+    assert [(leak.kind, leak.row) for leak in leaks] == [("clip", row) for row in rows(new)]
+
+
+def test_an_event_from_another_camera_is_a_leak(tmp_path):
+    manifest = read_manifest(write_dataset(tmp_path, repeats=1))
+    leaks = find_leaks(footprint(manifest.select("a").rows), manifest.select("b").rows)
+    assert [(leak.kind, leak.name) for leak in leaks] == [
+        ("event", "train-0-0"),
+        ("event", "train-1-0"),
+    ]
+    (sentence,) = describe_leaks(leaks)
+    assert sentence.startswith("2 clips") and "'train-1-0'" in sentence
+
+
+def test_a_recording_on_both_sides_is_named(tmp_path, command):
+    for number, (name, view) in enumerate((("train", "a"), ("test", "b"))):
+        write_video(tmp_path / f"{view}.mp4", numbered_frames(2, first=number))
+        row = {"video": f"{view}.mp4", "view": view, "recording": "take-7"}
+        write_csv(tmp_path / f"{name}.csv", [row])
+    ok, output = command("check", tmp_path / "train.csv", "--against", tmp_path / "test.csv")
+    assert not ok and "recording that training saw part of: 'take-7'" in output
+
+
+def test_splits_keep_recordings_whole():
+    rows = [Row(Path(f"{r}{view}"), view, recording=r) for r in "1234" for view in "abc"]
+    chosen = set()
+    for seed in range(20):
+        kept, held = split_rows(rows, 0.25, seed)
+        assert (kept, held) == split_rows(rows, 0.25, seed)
+        assert len(held) == 3 and set(kept + held) == set(rows)
+        assert not {row.recording for row in kept} & {row.recording for row in held}
+        chosen.add(held[0].recording)
+    assert len(chosen) == 4
+
+
+def test_splits_follow_links_through_events_and_recordings():
+    links = [("r1", "e1"), ("r2", "e2"), ("r1", "e2")]
+    rows = [Row(Path(r + e), recording=r, event=e) for r, e in links]
+    with pytest.raises(InputError, match="cannot be split"):
+        split_rows(rows, 0.5, 0)
+    for fraction in (0.01, 0.99):
+        assert sorted(map(len, split_rows([*rows, Row(Path("alone"))], fraction, 0))) == [1, 3]

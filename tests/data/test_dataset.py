@@ -1,0 +1,177 @@
+import multiprocessing
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+from torchvision.transforms.v2 import functional
+
+from pov_prompts.data import dataset
+from pov_prompts.data.boxes import Boxes, write_boxes
+from pov_prompts.data.dataset import ClipDataset, sliding_clips
+from pov_prompts.data.manifest import Row, read_manifest
+from pov_prompts.data.transforms import Augmentation, Transform
+from pov_prompts.errors import InputError
+from tests.clips import frame_numbers, numbered_frames, write_dataset, write_frames, write_video
+
+SIZE = (32, 48)
+TIME_ONLY = Augmentation(flip=False, min_scale=1)
+EVERYTHING = Augmentation(rotation=20, foreshortening=0.3, color=0.3)
+
+
+@pytest.fixture(scope="module")
+def video(tmp_path_factory):
+    """Three seconds at 60 fps."""
+    path = tmp_path_factory.mktemp("clips") / "a.mp4"
+    return write_video(path, numbered_frames(180, (64, 96)), 60, g=30)
+
+
+def seeded(clips, seed, index=0):
+    torch.manual_seed(seed)
+    return clips[index]
+
+
+def test_evaluation_takes_the_middle_of_each_part(video):
+    item = ClipDataset([Row(video)], 4, SIZE)[0]
+    assert item["clip"].dtype == torch.uint8 and item["clip"].shape == (4, 3, *SIZE)
+    assert frame_numbers(item["clip"]) == [22, 67, 112, 157]
+
+
+def test_evaluation_covers_and_crops_the_centre(tmp_path):
+    frame = np.zeros((40, 160, 3), np.uint8)
+    frame[:20, 60:100] = (255, 0, 0)
+    clip = ClipDataset([Row(write_frames(tmp_path, [frame]))], 1, (20, 20))[0]["clip"][0]
+    assert clip[0, :9].min() > 200 and clip[0, 11:].max() == 0 and clip[1:].max() == 0
+
+
+def test_label_rate_is_not_video_rate(video, tmp_path):
+    corners = np.broadcast_to(np.arange(90)[:, None, None] / 96 + [0, 0, 0.01, 0.01], (90, 3, 4))
+    write_boxes(tmp_path / "b.json", Boxes(30, np.arange(90), corners))
+    row = Row(video, start=30 / 30, end=60 / 30, boxes=tmp_path / "b.json")
+    item = ClipDataset([row], 60, SIZE, boxes=True)[0]
+    assert frame_numbers(item["clip"]) == list(range(60, 120))
+    assert (item["boxes"][:, 0, 0] * 2).round().tolist() == [n // 2 for n in range(60, 120)]
+
+
+def test_training_draws_every_frame_of_each_part_and_no_other(video):
+    clips = ClipDataset([Row(video, start=1, end=1.2)], 3, SIZE, augmentation=TIME_ONLY)
+    drawn = np.array([frame_numbers(seeded(clips, seed)["clip"]) for seed in range(60)])
+    assert [sorted(set(part)) for part in drawn.T] == np.arange(60, 72).reshape(3, 4).tolist()
+
+
+def test_short_grey_and_differently_sized_clips_share_a_batch(tmp_path):
+    rows = [
+        Row(write_video(tmp_path / "short.mp4", numbered_frames(2), 5, pix_fmt="gray")),
+        Row(write_video(tmp_path / "large.webm", numbered_frames(8, (96, 144)), 50)),
+        Row(write_frames(tmp_path / "small", numbered_frames(12, (16, 24))), start=1, end=2, fps=4),
+    ]
+    batch = next(iter(DataLoader(ClipDataset(rows, 4, SIZE, boxes=True), batch_size=3)))
+    assert list(map(frame_numbers, batch["clip"])) == [[0, 0, 1, 1], [1, 3, 5, 7], [4, 5, 6, 7]]
+    assert batch["boxes"].shape == (3, 4, 3, 4) and batch["boxes"].isnan().all()
+
+
+def test_boxes_refer_to_the_upright_frame(tmp_path):
+    stored = np.zeros((32, 64, 3), np.uint8)
+    stored[:8, 48:] = 255  # A quarter turn to the left brings this to the top left.
+    video = write_video(tmp_path / "a.mp4", [stored], rotation=90)
+    for name, size in (("upright", (64, 32)), ("stored", (32, 64))):
+        write_boxes(tmp_path / name, Boxes.from_pixels(30, [0], [[[0, 0, 8, 16]] * 3], size))
+    rows = [Row(video, boxes=tmp_path / name) for name in ("upright", "stored")]
+    clips = ClipDataset(rows, 1, (64, 32), boxes=True)
+    assert clips[0]["boxes"][0, 0].tolist() == [0, 0, 8, 16]
+    assert clips[0]["clip"][..., :16, :8].min() > 200
+    with pytest.raises(InputError, match="is 32 wide and 64 high"):
+        clips[1]
+
+
+def test_one_draw_serves_all_frames_and_follows_the_seed(tmp_path):
+    frame = np.random.default_rng(0).integers(0, 255, (40, 60, 3), np.uint8)
+    clips = ClipDataset([Row(write_frames(tmp_path, [frame]))], 3, SIZE, augmentation=EVERYTHING)
+    first, again, other = (seeded(clips, seed)["clip"] for seed in (0, 0, 1))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    assert torch.equal(first[0], first[2])
+
+
+def test_colour_changes_match_torchvision():
+    frames = np.random.default_rng(0).integers(60, 160, (1, *SIZE, 3), np.uint8)
+    expected = functional.adjust_saturation(Transform().clip(frames, SIZE) / 255, 1.3)
+    expected = functional.adjust_brightness(functional.adjust_contrast(expected, 0.7), 1.2)
+    assert (Transform(color=(1.2, 0.7, 1.3)).clip(frames, SIZE) - 255 * expected).abs().max() < 1
+
+
+def test_an_impossible_augmentation_is_refused():
+    with pytest.raises(InputError, match="min_scale is 60"):
+        Augmentation(min_scale=60)
+
+
+@pytest.mark.parametrize("augmentation", [None, EVERYTHING])
+@pytest.mark.parametrize("cache_bytes", [100, 50_000, 10**7])
+def test_the_cache_changes_no_result(video, augmentation, cache_bytes):
+    rows = [Row(video, start=0.51, end=2), Row(video, start=2.9, end=3.2)]
+    plain = ClipDataset(rows, 4, SIZE, augmentation=augmentation, cache_bytes=0)
+    cached = ClipDataset(rows, 4, SIZE, augmentation=augmentation, cache_bytes=cache_bytes)
+    for seed in range(8):
+        clip = seeded(cached, seed, seed % 2)["clip"]
+        assert torch.equal(clip, seeded(plain, seed, seed % 2)["clip"])
+        clip.zero_()
+
+
+def test_a_changed_file_is_never_served_stale(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered_frames(1, first=5))
+    clips, before = ClipDataset([Row(path, line=7)], 1, SIZE), path.stat()
+    assert frame_numbers(clips[0]["clip"]) == [5]
+    write_video(path, numbered_frames(1, first=10))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert frame_numbers(clips[0]["clip"]) == [10]
+    path.unlink()
+    with pytest.raises(InputError, match=r"row 7: .*a\.mp4 does not exist"):
+        clips[0]
+
+
+def loader(clips, method, workers):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"this system cannot {method}")
+    return DataLoader(clips, 4, num_workers=workers, multiprocessing_context=method, timeout=60)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_do_not_hang(tmp_path, method):
+    rows = read_manifest(write_dataset(tmp_path)).rows
+    clips = ClipDataset(rows, 4, SIZE)
+    clips[0]
+    expected = torch.stack([item["clip"] for item in ClipDataset(rows, 4, SIZE)])
+    batches = loader(clips, method, 2)
+    for _ in range(2):
+        assert torch.equal(torch.cat([batch["clip"] for batch in batches]), expected)
+
+
+def test_what_a_forked_worker_decodes_serves_the_next_epoch(video, monkeypatch):
+    clips = ClipDataset([Row(video)], 4, SIZE, augmentation=TIME_ONLY)
+    list(loader(clips, "fork", 1))
+    monkeypatch.delattr(dataset, "open_video")
+    assert [number // 45 for number in frame_numbers(clips[0]["clip"])] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "centres"),
+    [(1, 0.4, [0.5, 0.9, 1.3, 1.7, 2.1, 2.5]), (0.2, 1.4, [0.1, 1.5, 2.9]), (9, 1, [1.5])],
+)
+def test_sliding_clips_equal_evaluation_clips(video, window, stride, centres):
+    found = list(sliding_clips(video, 4, (24, 24), window, stride))
+    assert [centre for centre, _ in found] == pytest.approx(centres)
+    for centre, clip in found:
+        row = Row(video, start=max(0, centre - window / 2), end=min(3, centre + window / 2))
+        assert torch.equal(clip, ClipDataset([row], 4, (24, 24))[0]["clip"])
+
+
+def test_sliding_holds_few_frames(tmp_path):
+    frames = numbered_frames(600, (64, 96))
+    path = write_video(tmp_path / "long.mp4", frames, preset="ultrafast", rotation=180)
+    tracemalloc.start()  # Turned frames are copied into memory that this can see.
+    count = sum(1 for _ in sliding_clips(path, 8, (64, 96), 8 / 30, 4 / 30))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 149 and peak < frames.nbytes / 10
