@@ -8,8 +8,15 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from pov_prompts.hosts.onednn import fast_linear
+
 if TYPE_CHECKING:
     from pov_prompts.hosts.base import Host
+
+
+def _run_block(host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
+    with fast_linear(tokens):
+        return host.run_block(index, tokens, context, held)
 
 
 @dataclass
@@ -37,11 +44,11 @@ class Layers:
             if index in self.prompts:
                 new = self.prompts[index].to(tokens.dtype).expand(tokens.shape[0], -1, -1)
                 tokens, held = torch.cat([new, tokens[:, held:]], 1), new.shape[1]
-            step = (index, tokens, context, held)
+            step = (host, index, tokens, context, held)
             if self.checkpointing and torch.is_grad_enabled():
-                tokens, context = checkpoint(host.run_block, *step, use_reentrant=False)
+                tokens, context = checkpoint(_run_block, *step, use_reentrant=False)
             else:
-                tokens, context = host.run_block(*step)
+                tokens, context = _run_block(*step)
             if trace is not None:
                 trace.append(tokens[:, held:])
         return tokens[:, held:]
