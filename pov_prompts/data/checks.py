@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from pov_prompts.data.boxes import check_boxes
-from pov_prompts.data.frame_folder import is_picture
+from pov_prompts.data.frame_folder import picture_names
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.video import open_video
 from pov_prompts.errors import InputError, listed
@@ -138,11 +138,9 @@ def _content_hash(path: Path) -> str | None:
     digest = hashlib.blake2b(digest_size=16)
     try:
         if path.is_dir():
-            frames = sorted(file for file in path.iterdir() if is_picture(file.name))
-            if not frames:
-                return None
-            samples = [frames[0], frames[len(frames) // 2], frames[-1]]
-            digest.update(repr([len(frames), *map(_content_hash, samples)]).encode())
+            names = picture_names(path)
+            samples = [path / names[index] for index in (0, len(names) // 2, -1)]
+            digest.update(repr([len(names), *map(_content_hash, samples)]).encode())
         else:
             size = path.stat().st_size
             digest.update(str(size).encode())
@@ -150,6 +148,6 @@ def _content_hash(path: Path) -> str | None:
                 for offset in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
                     file.seek(offset)
                     digest.update(file.read(_SAMPLE_BYTES))
-    except OSError:
+    except (OSError, InputError):
         return None
     return digest.hexdigest()

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -17,20 +18,22 @@ PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 ASSUMED_FPS = 30.0
 """Spaces the frames of a folder that is read whole, where the rate changes nothing."""
 
+_REMEMBERED_FOLDERS = 16_384
+_DIGITS = re.compile(r"(\d+)")
+
 
 class FrameFolder(Footage):
     """With `fps`, frame number n is at (n - the first number) / fps; without, all are even."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
         self.path, self.fps, self._timed = path, fps or ASSUMED_FPS, fps is not None
-        self._names, numbers = _list_frames(path, stamp(path))
-        if not self._timed:
-            numbers = np.arange(len(self._names))
-        elif numbers is None:
+        length, self._name, offsets, clear = _list_frames(path, stamp(path))
+        if self._timed and not clear:
             raise InputError(f"the names in {path} hold several numbers that change. Keep one.")
-        self._times = (numbers - numbers[0]) / self.fps
+        self._times = (offsets if self._timed and len(offsets) else np.arange(length)) / self.fps
         self.duration = float(self._times[-1]) + 1 / self.fps
-        self.size = self._load(0, None).shape[:2]
+        first = path / self._name(0)
+        self.size = _picture_size(first, stamp(first))
 
     def close(self) -> None:
         pass
@@ -52,46 +55,83 @@ class FrameFolder(Footage):
         previous = None
         for index in on_screen(self._times, times).tolist():
             if index != previous:
-                previous = index
-                frame = Frame(float(self._times[index]), self._load(index, size or self.size))
+                pixels = _load(self.path / self._name(index), size or self.size)
+                previous, frame = index, Frame(float(self._times[index]), pixels)
             yield frame
 
-    def _load(self, index: int, size: Size | None) -> np.ndarray:
-        file = self.path / self._names[index]
-        try:
-            with Image.open(file) as stored:
-                if size:
-                    stored.draft("RGB", (max(size), max(size)))
-                image = ImageOps.exif_transpose(stored)
-        except (OSError, Image.DecompressionBombError) as error:
-            raise InputError(f"{file} cannot be decoded: {error}.") from None
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert("RGB")
-        return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image)
 
-
-def is_picture(name: str) -> bool:
-    """Whether a file name is that of a frame. Hidden files are not."""
-    return name.lower().endswith(PICTURES) and not name.startswith(".")
-
-
-@lru_cache(maxsize=256)
-def _list_frames(folder: Path, version: int) -> tuple[list[str], np.ndarray | None]:
-    """The pictures in order, and their frame numbers if the names make those clear."""
-    named: dict[tuple[int, ...], str] = {}
+def picture_names(folder: Path) -> list[str]:
+    """The names of a folder's pictures, in alphabetical order. Hidden files are left out."""
     try:
-        names = sorted(filter(is_picture, os.listdir(folder)))  # noqa: PTH208 (no Path per frame)
+        names = os.listdir(folder)  # noqa: PTH208 (a Path for each frame is slow)
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
+    names = sorted(name for name in names if name.lower().endswith(PICTURES) and name[0] != ".")
     if not names:
         raise InputError(f"{folder} has no picture: it holds no {', '.join(PICTURES)} file.")
+    return names
+
+
+def _load(file: Path, size: Size | None) -> np.ndarray:
+    try:
+        with Image.open(file) as stored:
+            if size:
+                stored.draft("RGB", (max(size), max(size)))
+            image = ImageOps.exif_transpose(stored)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{file} cannot be decoded: {error}.") from None
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = image.convert("RGB")
+    return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image)
+
+
+@lru_cache(maxsize=_REMEMBERED_FOLDERS)
+def _picture_size(file: Path, version: int) -> Size:
+    return _load(file, None).shape[:2]
+
+
+class _Listing(NamedTuple):
+    """A folder's frames in order.
+
+    Attributes:
+        name: Gives the file name at a position.
+        offsets: Each frame's number less the first one's; empty if they count up by one.
+        clear: Whether just one number in the names changes, which is then the frame number.
+    """
+
+    length: int
+    name: Callable[[int], str]
+    offsets: np.ndarray = np.empty(0)
+    clear: bool = True
+
+
+@lru_cache(maxsize=_REMEMBERED_FOLDERS)
+def _list_frames(folder: Path, version: int) -> _Listing:
+    names = picture_names(folder)
+    if pattern := _counting_pattern(names):
+        return _Listing(len(names), pattern)
+    named: dict[tuple[int, ...], str] = {}
     for name in names:
-        key = tuple(map(int, re.findall(r"\d+", name)))
+        key = tuple(map(int, _DIGITS.findall(name)))
         if not key or named.setdefault(key, name) != name:
             fault = f"has the same number as {named[key]!r}" if key else "has no number"
             raise InputError(f"the frames in {folder} have no clear order: {name!r} {fault}.")
     keys = sorted(named)
-    changing = [column for column in zip(*keys, strict=False) if len(set(column)) > 1] or [(0,)]
-    clear = len(changing) == 1 and len(set(changing[0])) == len(keys)
-    return [named[key] for key in keys], np.array(changing[0], float) if clear else None
+    listing = _Listing(len(keys), [named[key] for key in keys].__getitem__)
+    changing = [column for column in zip(*keys, strict=False) if len(set(column)) > 1]
+    if len(changing) != 1 or len(set(changing[0])) < len(keys):
+        return listing._replace(clear=len(keys) == 1)
+    return listing._replace(offsets=np.array([number - changing[0][0] for number in changing[0]]))
+
+
+def _counting_pattern(names: list[str]) -> Callable[[int], str] | None:
+    """Names whose last number counts up by one need not be stored, and data sets have millions."""
+    if len(parts := _DIGITS.split(names[0])) < 3:
+        return None
+    before, first, width, after = "".join(parts[:-2]), int(parts[-2]), len(parts[-2]), parts[-1]
+
+    def name(index: int) -> str:
+        return before + str(first + index).zfill(width) + after
+
+    return name if names == list(map(name, range(len(names)))) else None

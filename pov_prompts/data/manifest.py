@@ -128,14 +128,15 @@ class _Names(dict[str, str | None]):
         self.column = column
         self.spellings: dict[str, str] = {}
 
-    def __missing__(self, name: str) -> str:
+    def __missing__(self, text: str) -> str:
+        name = unicodedata.normalize("NFC", text)
         key = "".join(unicodedata.normalize("NFKC", name).casefold().split())
         if (first := self.spellings.setdefault(key, name)) != name:
             raise InputError(
                 f"{self.column} {name!r} differs from the earlier {first!r} only in letter case, "
-                "spaces or how its letters are encoded. Spell it one way"
+                "letter width or spaces. Spell it one way"
             )
-        self[name] = name
+        self[text] = name
         return name
 
 

@@ -121,6 +121,8 @@ class Table:
 
     def number(self, text: str) -> float:
         """Read a finite number that has a decimal point or a decimal comma."""
+        if not text:
+            raise InputError("a cell that needs a number is empty")
         if not _NUMBER.fullmatch(text) or len(text) > 40:
             raise InputError(f"{text!r} is not a number. Write it like 1234.5")
         if "," in text and self.delimiter != ";" and _THOUSANDS.fullmatch(text):

@@ -104,6 +104,10 @@ def test_verb_and_noun_make_the_label_unless_it_is_given(read):
     assert rows.views == [""]
 
 
+def test_an_accent_is_one_letter_however_it_is_encoded(read):
+    assert read("video,view\na,cafe\u0301\nb,caf\u00e9\n").views == ["caf\u00e9"]
+
+
 def test_select_keeps_order_and_lists_known_views(read):
     manifest = read("video,view\n1,c\n2,a\n3,b\n4,c\n")
     assert manifest.select(["a", "c"]).views == ["c", "a"]

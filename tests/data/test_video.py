@@ -129,6 +129,13 @@ def test_frames_sort_by_number(tmp_path):
             video.span(0, 0.05)
 
 
+def test_a_folder_is_listed_again_when_it_changes(tmp_path):
+    write_frames(tmp_path, numbered_frames(3), "{:03d}.png")
+    assert frame_numbers(read(tmp_path, [0, 9], fps=1)) == [0, 2]
+    write_frames(tmp_path, numbered_frames(1, first=7), "{:03d}.png", first=3)
+    assert frame_numbers(read(tmp_path, [0, 9], fps=1)) == [0, 7]
+
+
 def test_a_missing_frame_does_not_shift_later_ones(tmp_path):
     write_frames(tmp_path, numbered_frames(10), "cam2_{:04d}_v1.png", first=1)
     (tmp_path / "cam2_0004_v1.png").unlink()
