@@ -42,21 +42,21 @@ class Camera:
 
 
 def place_camera(view: str, num_frames: int, rng: np.random.Generator) -> Camera:
-    """A fixed camera, or the head camera, which is close, faces the other way, sways and rolls."""
+    """A fixed camera, or the head camera, which looks steeply down from close by, and sways."""
     position, target, up = np.zeros((3, num_frames, 3))
     target[:, 2], up[:, 2] = 0.35, 1
     if view == HEAD_VIEW:
         phase = np.linspace(0, 1, num_frames)[:, None] * rng.uniform(2, 5, 7) + rng.uniform(0, 7, 7)
         sway = np.sin(phase)
-        position += (0, -1.2, 1.4) + 0.08 * sway[:, :3]
-        target += 0.05 * sway[:, 3:6]
-        up[:, 0] = 0.12 * sway[:, 6]
+        position += (0, -0.45, 1.4) + 0.08 * sway[:, :3]
+        target += (0, 0, -0.15) + 0.1 * sway[:, 3:6]
+        up[:, 0] = 0.1 * sway[:, 6]
     else:
         position += _POSITIONS[view]
     forwards = _unit(target - position)
     right = _unit(np.cross(forwards, up))
     axes = np.stack([right, np.cross(forwards, right), forwards], -1)
-    return Camera(position[:, None], axes, 1.2 if view == HEAD_VIEW else 1.6)
+    return Camera(position[:, None], axes, 0.9 if view == HEAD_VIEW else 1.6)
 
 
 def film(solids: list[Solid], camera: Camera, side: int) -> tuple[np.ndarray, np.ndarray]:
