@@ -1,0 +1,35 @@
+"""Long-video models over clip features: EgoPack, Hier-EgoPack and HiERO (Peirone et al.)."""
+
+from pov_prompts.temporal.answers import predict
+from pov_prompts.temporal.config import Config
+from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.grounding import (
+    candidates,
+    ground,
+    learn_procedure,
+    localise,
+    match_clips,
+)
+from pov_prompts.temporal.model import TemporalModel
+from pov_prompts.temporal.samples import Video
+from pov_prompts.temporal.segments import Segment
+from pov_prompts.temporal.steps import find_steps
+from pov_prompts.temporal.storage import load, push_to_hub, save
+
+__all__ = [
+    "Config",
+    "Features",
+    "Segment",
+    "TemporalModel",
+    "Video",
+    "candidates",
+    "find_steps",
+    "ground",
+    "learn_procedure",
+    "load",
+    "localise",
+    "match_clips",
+    "predict",
+    "push_to_hub",
+    "save",
+]

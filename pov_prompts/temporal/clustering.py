@@ -1,0 +1,59 @@
+"""k-means and spectral clustering. Both draw from their own seed, never from the global one."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+LANDMARKS = 1000
+
+
+def kmeans(points: Tensor, count: int, *, starts: int = 10, seed: int = 0) -> Tensor:
+    """Label `points: [T, C]` by the best of several k-means++ starts, which run side by side."""
+    generator = torch.Generator(points.device).manual_seed(seed)
+    squares = points.square().sum(1)
+
+    def distances(centres: Tensor) -> Tensor:  # [S, K, C] -> [S, K, T]
+        return (squares - 2 * centres @ points.T + centres.square().sum(2, keepdim=True)).relu()
+
+    nearest, picked = points.new_full((starts, len(points)), 1e9), []
+    for _ in range(count):
+        picked.append(points[torch.multinomial(nearest + 1e-12, 1, generator=generator)])
+        nearest = nearest.minimum(distances(picked[-1])[:, 0])
+    centres = torch.cat(picked, 1)
+    for _ in range(50):
+        nearest, labels = distances(centres).min(1)
+        members = one_hot(labels, count).mT.to(points.dtype)
+        sizes = members.sum(2, keepdim=True)
+        previous, centres = centres, (members @ points / sizes).where(sizes > 0, centres)
+        if torch.equal(previous, centres):
+            break
+    return labels[nearest.sum(1).argmin()]
+
+
+def spread(length: int, most: int) -> Tensor:
+    """Up to `most` evenly spaced indices below `length`."""
+    return torch.linspace(0, length - 1, min(length, most)).round().long()
+
+
+def spectral(points: Tensor, count: int, temperature: float, *, seed: int = 0) -> Tensor:
+    """Label `points: [T, C]` by normalised cuts of the affinities exp(cos / temperature).
+
+    This is scikit-learn's variant, with no self-loops. Past `LANDMARKS` points, that many are
+    clustered and every point joins the cluster it has most affinity to, so the cost is linear.
+    """
+    if len(points) <= count:
+        return torch.arange(len(points), device=points.device)
+    points = normalize(points.double(), dim=1)
+    landmarks = points[spread(len(points), max(LANDMARKS, count + 1))]
+
+    def affinity(some: Tensor) -> Tensor:
+        return ((some @ landmarks.T - 1) / temperature).exp()
+
+    weights = affinity(landmarks).fill_diagonal_(0)
+    scale = weights.sum(1, keepdim=True).rsqrt()
+    vectors = torch.linalg.eigh(scale * weights * scale.T).eigenvectors[:, -count:]
+    labels = kmeans(vectors * (scale / scale.min()), count, seed=seed)
+    if len(landmarks) == len(points):
+        return labels
+    members = normalize(one_hot(labels, count).double(), p=1, dim=0)
+    return torch.cat([(affinity(some) @ members).argmax(1) for some in points.split(4096)])

@@ -1,0 +1,181 @@
+"""A video as timed rows of features, and the files that hold them."""
+
+import math
+import zipfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+from torch import Tensor
+
+from pov_prompts.errors import InputError, listed
+from pov_prompts.files import PathLike, new_file
+
+FORMAT_VERSION = 1
+SUFFIXES = (".npy", ".npz", ".safetensors")
+MAX_HOURS = 100
+MAX_NUMBERS = 2**30
+BLOCK = 2**22  # numbers converted at a time
+
+
+@dataclass(frozen=True)
+class Features:
+    """Rows `values: [T, C]`, centred on `times: [T]`, of a video that runs from `start` to `end`.
+
+    Build one with `Features.of` or `Features.load`, which check their input.
+    """
+
+    values: NDArray
+    times: NDArray
+    start: float
+    end: float
+
+    @classmethod
+    def of(
+        cls, values: ArrayLike, *, rate: float | None = None, times: ArrayLike | None = None
+    ) -> "Features":
+        """Time `values: [T, C]` by `rate` rows a second, or by each row's centre in seconds."""
+        values = np.asarray(values)
+        if values.ndim != 2 or not values.size or values.dtype.kind not in "fiub":
+            raise InputError(
+                f"Expected numbers of shape [time, channels], but got {values.dtype} "
+                f"{list(values.shape)}."
+            )
+        if rate is not None:
+            if not 0 < rate < math.inf:
+                raise InputError(f"The rate must be above 0 rows a second, not {rate}.")
+            times, half = (np.arange(len(values)) + 0.5) / rate, 0.5 / rate
+        elif times is None:
+            raise InputError("The features have no times. Give their rows a second with --rate.")
+        else:
+            times = np.asarray(times, dtype=float)
+            if times.shape != (len(values),) or not (np.diff(times, prepend=-1e-9) > 0).all():
+                raise InputError(
+                    f"Expected {len(values)} rising times from 0 on, one for each row."
+                )
+            half = np.median(np.diff(times)) / 2 if len(times) > 1 else max(times[0], 0.5)
+        end = round(float(times[-1] + half), 9)
+        if end > 3600 * MAX_HOURS:
+            raise InputError(
+                f"The features last {end / 3600:.0f} hours, and the limit is {MAX_HOURS}. "
+                "Are the times in seconds, and the rate in rows a second?"
+            )
+        step = max(1, BLOCK // values.shape[1])
+        for first in range(0, len(values), step):
+            if not (finite := np.isfinite(values[first : first + step]).all(1)).all():
+                raise InputError(f"Row {first + finite.argmin()} (from 0) holds NaN or infinity.")
+        return cls(values, times, max(0.0, round(float(times[0] - half), 9)), end)
+
+    @classmethod
+    def load(cls, path: PathLike, *, rate: float | None = None) -> "Features":
+        """Read `.npy`, `.npz` or safetensors. `rate` is for files that hold no `times` array."""
+        try:
+            arrays = _arrays(Path(path))
+            matrices = [name for name, array in arrays.items() if array.ndim == 2]
+            names = ["features"] if "features" in arrays else matrices
+            if len(names) != 1:
+                raise InputError(
+                    "Expected one [time, channels] array, or one named 'features', but found "
+                    f"{listed(arrays)}."
+                )
+            times = arrays.get("times")
+            features = cls.of(arrays[names[0]], rate=rate if times is None else None, times=times)
+            if "duration" in arrays:
+                end = max(features.end, float(arrays["duration"].item()))
+                return cls(features.values, features.times, 0.0, min(end, 3600.0 * MAX_HOURS))
+            return features
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
+            raise InputError(f"{path} cannot be read as features: {error}") from error
+
+    @property
+    def spacing(self) -> float:
+        """The usual time from one row to the next."""
+        gaps = np.diff(self.times)
+        return float(np.median(gaps)) if len(gaps) else self.end - self.start
+
+    @property
+    def edges(self) -> NDArray:
+        """Where each row starts, and the last one ends: `[T + 1]`."""
+        return np.r_[self.start, (self.times[1:] + self.times[:-1]) / 2, self.end]
+
+    def between(self, start: float, end: float) -> "Features":
+        """A stretch of the video, timed from 0: the rows centred in it, or else the nearest one."""
+        rows = slice(*self.times.searchsorted([start, end]))
+        times = self.times[rows] - start
+        if not len(times):
+            nearest = self.edges[1:-1].searchsorted((start + end) / 2)
+            rows, times = slice(nearest, nearest + 1), np.array([(end - start) / 2])
+        return Features(self.values[rows], times, 0.0, end - start)
+
+    def count(self, seconds: float) -> int:
+        """How many stretches of `seconds` it takes to reach the end from time 0."""
+        return max(1, math.ceil(self.end / seconds - 1e-6))
+
+    def resampled(self, seconds: float, count: int, start: float = 0.0) -> Tensor:
+        """The mean row in each of `count` stretches of `seconds`; the nearest if it has none."""
+        if count * self.values.shape[1] > MAX_NUMBERS:
+            raise InputError(f"{count} nodes of these features take over 4 GiB. Split the video.")
+        bins = torch.from_numpy((self.times - start) / seconds + 1e-6).long().clamp(max=count - 1)
+        sums = torch.zeros(count, self.values.shape[1])
+        step = max(1, BLOCK // self.values.shape[1])
+        for first in range(0, len(bins), step):
+            rows = torch.from_numpy(self.values[first : first + step].astype(np.float32))
+            sums.index_add_(0, bins[first : first + step], rows)
+        sizes = bins.bincount(minlength=count)
+        empty = np.flatnonzero(sizes.numpy() == 0)
+        nearest = self.edges[1:-1].searchsorted(start + (empty + 0.5) * seconds)
+        sums[empty] = torch.from_numpy(self.values[nearest].astype(np.float32))
+        return sums.div_(sizes.clamp(min=1)[:, None])
+
+
+def _arrays(path: Path) -> dict[str, NDArray]:
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        with safe_open(path, "pt") as file:
+            version = (file.metadata() or {}).get("pov_prompts_features", str(FORMAT_VERSION))
+            if version != str(FORMAT_VERSION):
+                raise InputError(f"Its format, {version}, needs a newer pov-prompts.")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return {
+            k: (v.float() if v.dtype == torch.bfloat16 else v).numpy() for k, v in tensors.items()
+        }
+    if suffix not in SUFFIXES:
+        raise InputError(f"Features are read from {listed(SUFFIXES)} files.")
+    content = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(content, np.ndarray):
+        return {"features": content}
+    with content:
+        if sum(member.file_size for member in content.zip.infolist()) > 4 * MAX_NUMBERS:
+            raise InputError("It unpacks to more than 4 GiB. Save it as .npy, which has no limit.")
+        wanted = {"features", "times", "duration"} if "features" in content else set(content)
+        return {name: np.asarray(content[name]) for name in content if name in wanted}
+
+
+def write_features(
+    path: PathLike,
+    batches: Iterable[tuple[ArrayLike, ArrayLike]],
+    *,
+    duration: float | None = None,
+    notes: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Save batches of `(times: [B], values: [B, C])` as safetensors, holding one at a time."""
+    with new_file(path, overwrite=overwrite) as temporary:
+        spools = {name: temporary.with_name(f".{name}") for name in ("times", "features")}
+        with spools["times"].open("wb") as time_file, spools["features"].open("wb") as value_file:
+            for times, values in batches:
+                np.asarray(times, dtype=np.float64).tofile(time_file)
+                np.asarray(values, dtype=np.float32).tofile(value_file)
+        centres = np.fromfile(spools["times"])
+        rows = np.memmap(spools["features"], np.float32, "r").reshape(len(centres), -1)
+        arrays: dict[str, NDArray] = {"times": centres, "features": rows}
+        if duration is not None:
+            arrays["duration"] = np.array([duration])
+        save_file(arrays, temporary, {**(notes or {}), "pov_prompts_features": str(FORMAT_VERSION)})

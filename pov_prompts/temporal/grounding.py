@@ -1,0 +1,96 @@
+"""What HiERO does with no further training: procedure learning, and matching steps with text.
+
+Text arrives as sentence embeddings, `[E]` or `[Q, E]`, from the encoder that training used.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pov_prompts.errors import InputError
+from pov_prompts.temporal.clustering import spectral
+from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.graph import Nodes
+from pov_prompts.temporal.model import TemporalModel
+from pov_prompts.temporal.narration import Narration
+from pov_prompts.temporal.segments import Segment, runs
+from pov_prompts.temporal.steps import check_count, in_order
+
+PROCEDURE_LEVEL = 2
+CANDIDATE_CLUSTERS = 8
+SHORT_RUN = 4
+
+
+class Candidates(NamedTuple):
+    """Stretches of a video that may be steps, and a unit vector for each, `[N, C]`."""
+
+    segments: list[Segment]
+    vectors: Tensor
+
+
+def _levels(model: TemporalModel, features: Features) -> list[Nodes]:
+    return model.eval().encode(model.batch([{"x": model.nodes(features)}]), threads=True)
+
+
+def _aligned(model: TemporalModel, features: Features) -> Tensor:
+    return model.task("narration").neck(_levels(model, features)[0].x[0]).cpu()
+
+
+@torch.no_grad()
+def _projected(model: TemporalModel, text: Tensor) -> Tensor:
+    task = cast(Narration, model.task("narration"))
+    if text.shape[-1] != model.config.text_size:
+        raise InputError(
+            f"The sentence embeddings have {text.shape[-1]} channels, and the model takes "
+            f"{model.config.text_size}. Use the text encoder that it was trained with."
+        )
+    return normalize(task.text(text.to(model.centre)), dim=-1).cpu()
+
+
+@torch.no_grad()
+def learn_procedure(
+    model: TemporalModel, features: Features, num_steps: int = 7, *, seed: int = 0
+) -> list[Segment]:
+    """Like `find_steps`, by spectral clustering of a coarse level of a trained model."""
+    check_count(num_steps)
+    nodes = _levels(model, features)[: PROCEDURE_LEVEL + 1][-1]
+    times = nodes.times[0].double().cpu().numpy()
+    edges = np.r_[0, (times[1:] + times[:-1]) / 2, features.end]
+    return in_order(runs(spectral(nodes.x[0].cpu(), num_steps, 0.5, seed=seed), edges))
+
+
+@torch.no_grad()
+def candidates(model: TemporalModel, features: Features) -> Candidates:
+    """The runs of one cluster that last over four nodes; or all runs, if none does."""
+    x = _aligned(model, features)
+    found = runs(spectral(x, CANDIDATE_CLUSTERS, 0.05))
+    found = [run for run in found if run.end - run.start > SHORT_RUN] or found
+    vectors = torch.stack([x[int(run.start) : int(run.end)].mean(0) for run in found])
+    seconds = model.config.node_seconds
+    timed = [Segment(r.start * seconds, min(r.end * seconds, features.end), r.label) for r in found]
+    return Candidates(timed, normalize(vectors, dim=1))
+
+
+def ground(model: TemporalModel, found: Candidates, query: Tensor, top: int = 5) -> list[Segment]:
+    """The candidates that best match one sentence, best first, scored by cosine."""
+    cosines = found.vectors @ _projected(model, query)
+    order = cosines.argsort(descending=True, stable=True)[:top].tolist()
+    return [found.segments[index]._replace(score=cosines[index].item()) for index in order]
+
+
+def localise(model: TemporalModel, found: Candidates, steps: Tensor) -> list[Segment]:
+    """Label each candidate with the index of the nearest of the sentences `steps: [Q, E]`."""
+    scores, labels = (found.vectors @ _projected(model, steps).T).max(1)
+    rows = zip(found.segments, labels.tolist(), scores.tolist(), strict=True)
+    return [segment._replace(label=label, score=score) for segment, label, score in rows]
+
+
+@torch.no_grad()
+def match_clips(model: TemporalModel, clips: Sequence[Features], sentences: Tensor) -> Tensor:
+    """The cosine of each sentence with each clip, `[..., clips]`. The highest is the match."""
+    vectors = torch.stack([_aligned(model, clip).mean(0) for clip in clips])
+    return _projected(model, sentences) @ normalize(vectors, dim=1).T

@@ -1,0 +1,136 @@
+"""A backbone with its tasks, and perhaps a backpack."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from pov_prompts.errors import InputError, listed
+from pov_prompts.temporal.backbones import BACKBONES
+from pov_prompts.temporal.backpack import Backpack
+from pov_prompts.temporal.baselines import Baselines
+from pov_prompts.temporal.config import Config, parts
+from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.graph import Nodes, span_mean
+from pov_prompts.temporal.moments import Moments
+from pov_prompts.temporal.narration import Narration
+from pov_prompts.temporal.samples import Sample, Video, collate
+from pov_prompts.temporal.tasks import Action, Activity, Boundary, Next, Order, Segmentation, Task
+
+TASKS: dict[str, type[Task]] = {
+    "segmentation": Segmentation,
+    "action": Action,
+    "boundary": Boundary,
+    "activity": Activity,
+    "next": Next,
+    "order": Order,
+    "moments": Moments,
+    "narration": Narration,
+}
+
+
+class TemporalModel(nn.Module):
+    """EgoPack, Hier-EgoPack or HiERO, as `config.system` says.
+
+    Attributes:
+        centre, spread: The training features' mean and overall deviation, which scale the input.
+        prototypes: This model's own backpack, `[tasks, P, C]`, which `pack` fills.
+        backpack: What it took from an earlier model, if it came from `for_new_task`.
+        baselines: Simple rivals, fitted to the same videos.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    prototypes: Tensor
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        if unknown := [name for name in config.tasks if name not in TASKS]:
+            raise InputError(f"Unknown task {listed(unknown)}. Choose from {listed(TASKS)}.")
+        self.config = config
+        self.backbone = BACKBONES[config.system](config)
+        self.tasks = nn.ModuleDict({name: TASKS[name](config) for name in config.tasks})
+        self.backpack = Backpack(config, self.task(config.tasks[0])) if config.support else None
+        self.baselines = Baselines(config)
+        self.register_buffer("centre", torch.zeros(config.input_size))
+        self.register_buffer("spread", torch.ones(()))
+        shape = (len(self.tasks), config.num_prototypes, config.width)
+        self.register_buffer("prototypes", torch.zeros(shape))
+
+    def task(self, name: str) -> Task:
+        if name not in self.tasks:
+            raise InputError(f"The model has no {name!r} task. It learned {listed(self.tasks)}.")
+        return cast(Task, self.tasks[name])
+
+    def nodes(self, features: Features) -> Tensor:
+        """A video's input, `[T, C]` on the CPU, whatever the rate of its features."""
+        config = self.config
+        if features.values.shape[1] != config.input_size:
+            raise InputError(
+                f"The features have {features.values.shape[1]} channels, and the model takes "
+                f"{config.input_size}. Use the extractor that it was trained with."
+            )
+        count = features.count(config.node_seconds)
+        clips = config.clips_per_node
+        x = features.resampled(config.node_seconds / clips, count * clips)
+        return ((x - self.centre.cpu()) / self.spread.cpu()).view(count, -1)
+
+    def encode(self, batch: Sample, task: str | None = None, threads: bool = False) -> list[Nodes]:
+        """The backbone's levels, as `task` needs them."""
+        options: dict[str, Any] = {}
+        if self.config.system == "egopack" and task == "next":
+            options["future"] = self.config.future
+        if self.config.system == "hiero":
+            options["threads"] = threads or task == "narration"
+        x = batch["x"].where(batch["mask"][..., None], 0)
+        return self.backbone(Nodes.regular(x, batch["mask"], self.config.node_seconds), **options)
+
+    def forward(self, name: str, batch: Sample) -> tuple[Tensor, list[Nodes]]:
+        """A task's output, `[B, Q, outputs]`, and the backbone's levels."""
+        task, levels = self.task(name), self.encode(batch, name)
+        used = levels if task.all_levels else levels[:1]
+        rows = task.align([nodes.with_x(task.neck(nodes.x)) for nodes in used], batch)
+        if self.backpack is None:
+            return task.score(task.head, rows, used), levels
+        return self.backpack(task, rows, used, batch), levels
+
+    def batch(self, samples: Sequence[Sample]) -> Sample:
+        return {key: value.to(self.centre.device) for key, value in collate(samples).items()}
+
+    @torch.no_grad()
+    def pack(self, videos: Iterable[Video]) -> None:
+        """Set the prototypes: each neck's mean output for each action, in each activity."""
+        self.eval()
+        groups = defaultdict(list)
+        for video in videos:
+            batch = self.batch([Action.question(self.nodes(video.features), video.actions)])
+            nodes = self.encode(batch)[0]
+            outputs = [nodes.with_x(self.task(name).neck(nodes.x)) for name in self.tasks]
+            rows = torch.cat([span_mean(output, batch["spans"]) for output in outputs])
+            for action, row in zip(video.actions, rows.unbind(1), strict=True):
+                groups[parts(action), video.activity].append(row)
+        self.prototypes = torch.stack([torch.stack(rows).mean(0) for rows in groups.values()], 1)
+        self.config = replace(self.config, num_prototypes=len(groups))
+
+    def for_new_task(self, task: str, *, backpack: bool = True, **changes: Any) -> "TemporalModel":
+        """A model for `task` that starts from this backbone and consults this backpack.
+
+        `changes` are fields of the new model's config, such as its `actions`.
+        """
+        if backpack and not self.config.num_prototypes:
+            raise InputError("This model has no prototypes yet. Train it, or call pack, first.")
+        support = list(self.tasks) if backpack else []
+        changes |= {"support": support, "support_prototypes": self.config.num_prototypes}
+        model = TemporalModel(replace(self.config, tasks=[task], num_prototypes=0, **changes))
+        model.backbone.load_state_dict(self.backbone.state_dict())
+        model.centre.copy_(self.centre)
+        model.spread.copy_(self.spread)
+        if model.backpack is not None:
+            model.backpack.prototypes.copy_(self.prototypes)
+            for neck, name in zip(model.backpack.necks, support, strict=True):
+                neck.load_state_dict(self.task(name).neck.state_dict())
+            model.backbone.requires_grad_(not (self.config.system == "egopack" and task == "next"))
+        return model

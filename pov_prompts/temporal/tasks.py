@@ -1,0 +1,231 @@
+"""Classification tasks on nodes, spans, whole graphs, future nodes and edges.
+
+A task cuts samples from a labelled video, aligns a backbone's nodes into one row for each
+prediction, and owns a neck, a head and a loss.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pov_prompts.temporal.config import Config, parts
+from pov_prompts.temporal.graph import Nodes, gather, span_mean
+from pov_prompts.temporal.layers import GatedConv, mlp
+from pov_prompts.temporal.samples import IGNORE, Sample, Video
+from pov_prompts.temporal.segments import Segment, labels_at, spans
+
+WINDOW = 16  # nodes in the samples that are cut out of a video
+
+
+def _index(names: list[str], name: str) -> int:
+    return names.index(name) if name in names else -1
+
+
+class Task(nn.Module):
+    """By default, one prediction for each node of the finest level."""
+
+    all_levels = False
+    support_weight = 1.0
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.neck = mlp(config.width, config.width, config.width)
+        self.head = self.new_head()
+
+    @property
+    def sizes(self) -> list[int]:
+        """The classes in each label set. Their logits lie side by side on the last axis."""
+        return [len(names) for names in self.config.label_sets]
+
+    def new_head(self) -> nn.Module:
+        return self._classifier(self.config.width)
+
+    def _classifier(self, size: int) -> nn.Module:
+        if self.config.system == "egopack":
+            return nn.Sequential(nn.Dropout(self.config.dropout), nn.Linear(size, sum(self.sizes)))
+        return mlp(size, min(self.config.width, 512), sum(self.sizes), depth=2)
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        """Cut samples from a video whose nodes are `x`. Random draws use the global seed."""
+        raise NotImplementedError
+
+    def align(self, levels: list[Nodes], batch: Sample) -> Tensor:
+        return levels[0].x
+
+    def score(self, head: nn.Module, rows: Tensor, levels: list[Nodes]) -> Tensor:
+        return head(rows)
+
+    def loss(self, output: Tensor, levels: list[Nodes], batch: Sample) -> Tensor:
+        """Cross-entropy of `output: [B, Q, classes]` against `targets: [B, Q, sets]`, summed."""
+        targets = batch["targets"].flatten(0, 1)
+        sets = zip(output.flatten(0, 1).split(self.sizes, 1), targets.T, strict=True)
+        total = sum(functional.cross_entropy(*pair, reduction="sum") for pair in sets)
+        return total / (targets[:, 0] != IGNORE).sum().clamp(min=1)
+
+    def targets(self, actions: Sequence[Segment]) -> Tensor:
+        """Each action's class in each label set, `[Q, sets]`; -1 if the model does not know it."""
+        sets = self.config.label_sets
+        ids = [list(map(_index, sets, parts(action))) for action in actions]
+        return torch.tensor(ids, dtype=torch.long).view(-1, len(sets))
+
+    def between(self, x: Tensor, start: float, end: float) -> slice:
+        """The nodes whose centres lie in a span; at least one."""
+        first, stop = (math.ceil(time / self.config.node_seconds - 0.5) for time in (start, end))
+        first = min(max(first, 0), len(x) - 1)
+        return slice(first, min(max(stop, first + 1), len(x)))
+
+
+class Segmentation(Task):
+    """Node task: the action, or background, at every moment."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(self.config.actions) + 1]
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        times = (np.arange(len(x)) + 0.5) * self.config.node_seconds
+        labels = labels_at(self.config.numbered(video.actions), times)
+        return [{"x": x, "targets": torch.from_numpy(labels)[:, None]}]
+
+
+class Action(Task):
+    """Node task: the action in a given span, seen in the context of its video."""
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        return [self.question(x, video.actions) | {"targets": self.targets(video.actions)}]
+
+    @staticmethod
+    def question(x: Tensor, segments: Sequence[Segment]) -> Sample:
+        return {"x": x, "spans": torch.from_numpy(spans(segments)).float()}
+
+    def align(self, levels: list[Nodes], batch: Sample) -> Tensor:
+        return span_mean(levels[0], batch["spans"])
+
+
+class Boundary(Task):
+    """Node task, shaped like Ego4D's point of no return: where in a window an action starts."""
+
+    support_weight = 0.01
+
+    def new_head(self) -> nn.Module:
+        return nn.Linear(self.config.width, 1)
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        samples = []
+        starts = [self.between(x, action.start, action.end).start for action in video.actions]
+        bounds = [-1, *starts, len(x)]
+        for before, node, after, action in zip(
+            bounds, starts, bounds[2:], video.actions, strict=False
+        ):
+            # A random window, so that its middle tells nothing, which holds no other start.
+            first = node - int(torch.randint(WINDOW, ()))
+            first, stop = max(first, before + 1), min(first + WINDOW, after)
+            if first <= node < stop and stop - first > 1:
+                targets = (torch.arange(first, stop) == node).long()
+                time = torch.tensor([action.start - first * self.config.node_seconds])
+                samples.append({"x": x[first:stop], "targets": targets, "time": time})
+        return samples
+
+    def loss(self, output: Tensor, levels: list[Nodes], batch: Sample) -> Tensor:
+        logits, targets = output[batch["mask"]][:, 0], batch["targets"][batch["mask"]]
+        return functional.binary_cross_entropy_with_logits(logits, targets.to(logits))
+
+
+class Activity(Task):
+    """Graph task: one class for the whole video."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(self.config.activities)]
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        if video.activity is None:
+            return []
+        return [
+            {"x": x, "targets": torch.tensor([[_index(self.config.activities, video.activity)]])}
+        ]
+
+    def align(self, levels: list[Nodes], batch: Sample) -> Tensor:
+        nodes = levels[0]
+        return (nodes.max() if self.config.system == "egopack" else nodes.mean())[:, None]
+
+
+class Next(Task):
+    """Future-node task: the actions that follow. The input is cut before any layer sees it."""
+
+    def new_head(self) -> nn.Module:
+        classifier = self._classifier(self.config.width)
+        if self.config.system == "egopack":
+            return classifier
+        return nn.Sequential(_FutureNodes(self.config.width, self.config.future), classifier)
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        samples, targets = [], self.targets(video.actions)
+        ids = torch.tensor([action.label for action in self.config.numbered(video.actions)])
+        padded = functional.pad(targets, (0, 0, 0, self.config.future), value=IGNORE)
+        for index in range(1, len(targets)):
+            cut = min(video.actions[index - 1].end, video.actions[index].start)
+            if seen := int(cut / self.config.node_seconds + 1e-6):
+                ahead = padded[index : index + self.config.future]
+                samples.append(
+                    {"x": x[:seen][-WINDOW:], "targets": ahead, "last": ids[index - 1, None]}
+                )
+        return samples
+
+    def align(self, levels: list[Nodes], batch: Sample) -> Tensor:
+        nodes = levels[0]
+        if self.config.system != "egopack":
+            return nodes.max()[:, None]
+        ahead = torch.arange(self.config.future, device=nodes.x.device)
+        return gather(nodes.x, batch["mask"].sum(1, keepdim=True) + ahead)
+
+
+class _FutureNodes(nn.Module):
+    """`[B, 1, C] -> [B, Z, C]`. Without an embedding for each, inner steps would all be equal."""
+
+    def __init__(self, width: int, count: int) -> None:
+        super().__init__()
+        self.steps = nn.Parameter(torch.randn(count, width) / 2)
+        self.layers = nn.ModuleList(GatedConv(width, 2) for _ in range(2))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        x = rows + self.steps
+        for layer in self.layers:
+            x = layer(Nodes.regular(x, x.new_ones(x.shape[:2], dtype=torch.bool), 1.0)).relu()
+        return x
+
+
+class Order(Task):
+    """Edge task: whether two clips are shown in their true order. Their times are hidden."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return [2]
+
+    def new_head(self) -> nn.Module:
+        return nn.Sequential(nn.Flatten(2), self._classifier(2 * self.config.width))
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        shuffled = [video.actions[index] for index in torch.randperm(len(video.actions))]
+        return [
+            paired(self, x, one, other)
+            | {"targets": torch.tensor([[int(one.start < other.start)]])}
+            for one, other in zip(shuffled, shuffled[1:] + shuffled[:1], strict=True)
+            if one.start != other.start
+        ]
+
+    def align(self, levels: list[Nodes], batch: Sample) -> Tensor:
+        return span_mean(levels[0], batch["spans"])[:, None]
+
+
+def paired(task: Task, x: Tensor, one: Segment, other: Segment) -> Sample:
+    """The openings of two spans, end to end, as the order task sees them."""
+    clips = [x[task.between(x, s.start, s.end)][: WINDOW // 2] for s in (one, other)]
+    seam, end = len(clips[0]), len(clips[0]) + len(clips[1])
+    bounds = torch.tensor([[0, seam], [seam, end]]) * task.config.node_seconds
+    return {"x": torch.cat(clips), "spans": bounds}
