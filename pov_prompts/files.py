@@ -1,14 +1,23 @@
 """Writing results whole or not at all, and never over an earlier one unasked."""
 
+import json
 import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pov_prompts.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a JSON object: {error}") from error
 
 
 def refuse_existing(*paths: Path, overwrite: bool = False) -> None:

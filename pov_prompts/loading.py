@@ -48,19 +48,19 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
     config, carried = adapter.config, adapter.group("backbone")
     prompts, masks = _prompts_for(adapter, backbone)
     snapshot = Snapshot.of(named_weights(backbone))
-    if check_base and not same_fingerprint(
-        config.fingerprint, snapshot.fingerprint(without=carried)
-    ):
-        own_base = " load_pretrained() loads it with its own." if config.base else ""
-        raise InputError(
-            f"The base weights differ from those that the adapter was trained on.{own_base} "
-            "To use it on these all the same, pass check_base=False."
-        )
     undo, origin = Undo(backbone), origin_of(backbone)
     try:
         if carried:
             backbone = share_weights(backbone, except_for=carried)
             install(backbone, carried, config.lora)
+        if check_base and not same_fingerprint(
+            config.fingerprint, snapshot.fingerprint(without=carried)
+        ):
+            own_base = " load_pretrained() loads it with its own." if config.base else ""
+            raise InputError(
+                f"The base weights differ from those that the adapter was trained on.{own_base} "
+                "To use it on these all the same, pass check_base=False."
+            )
         model = assemble(backbone, prompts, masks, origin.snapshot if origin else snapshot, undo)
         rest = {n: t for n, t in adapter.tensors.items() if not n.startswith("backbone.")}
         copy_tensors(prompt_tensors(model), rest, complete=True)

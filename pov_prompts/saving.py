@@ -59,7 +59,9 @@ def write_model(model: "PromptedModel", folder: Path, name: str, scores: Scores 
 
     config = AdapterConfig(
         host=type(model.host).__name__,
-        fingerprint=base_snapshot.fingerprint(without=own),
+        fingerprint=base_snapshot.fingerprint(
+            without=own | set(filter(is_lora, base_snapshot.names))
+        ),
         views=list(prompts.views),
         sources=list(prompts.sources),
         layers=list(prompts.widths),

@@ -29,7 +29,8 @@ from pov_prompts.weights.undo import Undo
 class _Switch(threading.local):
     """The models whose prompts this thread has turned off."""
 
-    off: tuple[nn.Module, ...] = ()
+    def __init__(self) -> None:
+        self.off: tuple[nn.Module, ...] = ()  # torch.compile would not guard on a class default.
 
 
 _switch = _Switch()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pov_prompts.adapters.config import AdapterConfig
+from pov_prompts.errors import InputError
 
 Scores = Mapping[str, Any]
 """What `pov-prompts evaluate --json` prints."""
@@ -43,7 +44,8 @@ def _score_table(scores: Scores) -> list[str]:
     lines = ["", "## Scores", ""]
     if scores.get("synthetic"):
         lines += ["These are measured on synthetic data.", ""]
-    lines += [f"Leak: {_text(leak)}\n" for leak in scores.get("leaks", ())]
+    if scores.get("leaks"):  # The sentences name local files, so they stay off the card.
+        lines += ["Some of the scored clips show events that training saw.", ""]
     lines += ["| View | Clips | Top-1 | Top-5 | Top-1 without prompts |", "|---|---|---|---|---|"]
     for view, entry in scores["views"].items():
         shares = (entry["action"]["top1"], entry["action"]["top5"], entry["unprompted"]["top1"])
@@ -74,4 +76,7 @@ def model_card(config: AdapterConfig, name: str, scores: Scores | None = None) -
         shown = ", ".join(map(_text, config.classes[:30])) + ", ..." * (len(config.classes) > 30)
         lines.append(f"- {len(config.classes)} classes: {shown}")
     lines += ["", "## Use", "", "```python", *_example(config, name), "```"]
-    return "\n".join(lines + (_score_table(scores) if scores else [])) + "\n"
+    try:
+        return "\n".join(lines + (_score_table(scores) if scores else [])) + "\n"
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"The scores are not what evaluate --json prints: {error!r}") from error

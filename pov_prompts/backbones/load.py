@@ -1,6 +1,5 @@
 """From a name, a folder or a file to a video model and its preprocessing."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from pov_prompts.backbones import (
 )
 from pov_prompts.backbones.family import Built
 from pov_prompts.errors import InputError
-from pov_prompts.files import PathLike
+from pov_prompts.files import PathLike, read_json
 from pov_prompts.hosts import host_of
 from pov_prompts.preprocessing import Preprocessing
 from pov_prompts.weights.install import count_classes, install, new_classifier
@@ -77,17 +76,11 @@ def _is_library_name(source: Source) -> bool:
     return not exists and (name.partition("/")[0] in _LIBRARIES or "/" not in name)
 
 
-def _config_at(source: Source) -> dict[str, Any]:
-    path = source.file(CONFIG)
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a JSON object: {error}") from error
-
-
 def _is_run(source: Source) -> bool:
     is_file = source.is_local and Path(source.location).is_file()
-    return not (is_file or _is_library_name(source)) and "format_version" in _config_at(source)
+    return not (is_file or _is_library_name(source)) and "format_version" in read_json(
+        source.file(CONFIG)
+    )
 
 
 def _published(source: Source, statistics: Statistics | None) -> tuple[Built, Base]:
@@ -98,7 +91,7 @@ def _published(source: Source, statistics: Statistics | None) -> tuple[Built, Ba
         return built, Base(built.architecture, weights=None if name == TINY else built.architecture)
     if source.is_local and Path(name).is_file():
         built = slowfast.read(Path(name))
-    elif (kind := (config := _config_at(source)).get("model_type")) == "dinov2":
+    elif (kind := (config := read_json(source.file(CONFIG))).get("model_type")) == "dinov2":
         built = timm_models.from_dinov2(config, read_tensors(source.file("model.safetensors")))
     elif kind in transformers_models.MODEL_TYPES:
         built = transformers_models.read(source, statistics)

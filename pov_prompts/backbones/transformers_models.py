@@ -1,6 +1,5 @@
 """transformers' VideoMAE and ViViT."""
 
-import json
 from collections.abc import Mapping
 from math import prod
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from pov_prompts.adapters.hub import Source
 from pov_prompts.backbones.family import Built, resize_parameter, resize_table, tubelet_grid
 from pov_prompts.errors import InputError, listed
+from pov_prompts.files import read_json
 from pov_prompts.preprocessing import Preprocessing
 
 MODEL_TYPES = ("videomae", "vivit")
@@ -76,7 +76,7 @@ def build(model_type: str, options: Mapping[str, Any]) -> Built:
 def _statistics(source: Source) -> tuple[list[float], list[float]]:
     """The processor's whole effect on pixels, as a mean and std for pixels scaled to 0-1."""
     try:
-        settings = json.loads(source.file("preprocessor_config.json").read_bytes())
+        settings = read_json(source.file("preprocessor_config.json"))
         mean, std = torch.tensor(
             [settings["image_mean"], settings["image_std"]], dtype=torch.double
         )

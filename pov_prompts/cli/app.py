@@ -2,7 +2,7 @@
 
 import typer
 
-from pov_prompts.cli import data
+from pov_prompts.cli import data, temporal, training, using
 
 app = typer.Typer(
     help="Make a video transformer work from cameras that it was never trained on.",
@@ -10,5 +10,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(data.check)
+for command in (
+    training.demo,
+    data.check,
+    training.train,
+    using.evaluate,
+    using.predict,
+    using.export,
+    using.push,
+):
+    app.command()(command)
 app.add_typer(data.importer, name="import")
+app.command()(temporal.features)
+app.command()(temporal.steps)
+app.add_typer(temporal.app, name="temporal")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pov_prompts.hosts.cpu import plain_attention, prefers_plain_attention
 from pov_prompts.hosts.depthwise import depthwise_conv
 from pov_prompts.hosts.relative import Grid, RelativePositions, with_positions
 
@@ -45,6 +46,13 @@ class PoolingBlock:
     residual: bool = False
     residual_skips_class: bool = False
 
+    @property
+    def trains_grid_queries(self) -> bool:
+        """Whether gradients are wanted for weights that only the grid's queries use."""
+        pooling = [] if self.pools[0] is None else list(self.pools[0].parameters())
+        tables = () if self.positions is None else self.positions.tables
+        return torch.is_grad_enabled() and any(p.requires_grad for p in (*pooling, *tables))
+
 
 def _is_plain_depthwise(pool: Any) -> bool:
     return (
@@ -76,9 +84,8 @@ def _pool(x: Tensor, pool: Any, grid: Grid, loose: int) -> tuple[Tensor, Grid]:
 def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Unscaled attention over `[B, N, heads, d]`, where `q` and `k` may be wider than `v`."""
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    if q.is_cpu and q.dtype == torch.bfloat16:
-        # Without AMX, the fused CPU kernel takes three times as long in this precision.
-        return ((q @ k.mT).softmax(-1) @ v).transpose(1, 2)
+    if prefers_plain_attention(q, k):
+        return plain_attention(q, k, v).transpose(1, 2)
     # Fused kernels want one width for all three, and on GPUs a multiple of eight.
     width = v.shape[-1]
     common = q.shape[-1] if q.is_cpu else -(-q.shape[-1] // 8) * 8

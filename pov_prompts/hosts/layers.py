@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from pov_prompts.hosts.onednn import fast_linear
+from pov_prompts.hosts.cpu import fast_kernels
 
 if TYPE_CHECKING:
     from pov_prompts.hosts.base import Host
 
 
 def _run_block(host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
-    with fast_linear(tokens):
+    with fast_kernels(tokens):
         return host.run_block(index, tokens, context, held)
 
 

@@ -66,6 +66,8 @@ class MViTHost(Host):
     ) -> tuple[Tensor, Grid]:
         blocks = self.blocks
         loose = num_prompts + self.has_class_token
-        loose_only = index == len(blocks) - 1 and self.reads_class_token_only
         parts = self.parts(blocks[index])
+        # DDP needs a gradient for every weight that trains, even one of zero.
+        is_last = index == len(blocks) - 1
+        loose_only = is_last and self.reads_class_token_only and not parts.trains_grid_queries
         return run_pooling_block(parts, tokens, context, num_prompts, loose, loose_only)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from pov_prompts.adapters.folder import write_tensors
 from pov_prompts.files import new_file
 
 
@@ -23,7 +24,7 @@ def save_checkpoint(
     for index, moments in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
     with new_file(path, overwrite=True) as temporary:
-        save_file({name: value.contiguous() for name, value in tensors.items()}, temporary)
+        write_tensors(tensors, temporary)
 
 
 def restore_checkpoint(path: Path, objective: nn.Module, optimizer: Optimizer) -> list[float]:

@@ -1,10 +1,13 @@
 """The device, the precision and the processes that a job runs on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.tracking import get_available_trackers
 from accelerate.utils import send_to_device
 
 from pov_prompts import progress
@@ -28,14 +31,13 @@ class Runtime:
         precision: `"auto"` means bfloat16 where the hardware does it natively.
         workers: Processes that load data beside this one. By default four with an accelerator and
             none without, where they would take cores from the model.
-        **options: Passed to `accelerate.Accelerator`, such as `log_with` and `project_dir`.
     """
 
-    def __init__(self, precision: str = "auto", workers: int | None = None, **options: Any) -> None:
+    def __init__(self, precision: str = "auto", workers: int | None = None) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"Unknown precision {precision!r}. Choose from {listed(PRECISIONS)}.")
         on_cpu = not torch.accelerator.is_available()
-        self.accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", **options)
+        self.accelerator = Accelerator(cpu=on_cpu, mixed_precision="no")
         self.device: torch.device = self.accelerator.device
         self.rank: int = self.accelerator.process_index
         self.world: int = self.accelerator.num_processes
@@ -43,6 +45,32 @@ class Runtime:
         self.bfloat16 = precision == "bfloat16" or (
             precision == "auto" and has_native_bfloat16(self.device)
         )
+
+    def __str__(self) -> str:
+        processes = f" with {self.world} processes" if self.world > 1 else ""
+        return f"{self.device.type} in {'bfloat16' if self.bfloat16 else 'float32'}{processes}"
+
+    @contextmanager
+    def tracking(self, tracker: str | None, folder: Path) -> Iterator[None]:
+        """Send the losses to one of accelerate's trackers. Any files go in `folder`."""
+        if tracker is not None:
+            installed = [str(name) for name in get_available_trackers()]
+            if tracker not in installed:
+                raise InputError(
+                    f"No tracker {tracker!r} is installed. These are: {listed(installed)}."
+                )
+            self.accelerator = Accelerator(
+                cpu=self.device.type == "cpu",
+                mixed_precision="no",
+                log_with=tracker,
+                project_dir=folder,
+            )
+            self.accelerator.init_trackers("pov-prompts")
+        try:
+            yield
+        finally:
+            for started in self.accelerator.trackers:
+                started.finish()
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)

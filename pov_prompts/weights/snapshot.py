@@ -44,11 +44,15 @@ class Snapshot:
             }
         )
 
+    @property
+    def names(self) -> set[str]:
+        return set(next(iter(self.digests.values())))
+
     def changed_since(self, earlier: "Snapshot") -> set[str]:
         """The names of the tensors that are new or different."""
         precision = _finest_shared(self.digests, earlier.digests)
         if precision is None:
-            return set(*self.digests.values())
+            return self.names
         then = earlier.digests[precision]
         return {name for name, now in self.digests[precision].items() if then.get(name) != now}
 

@@ -1,0 +1,85 @@
+"""Faster kernels for two operations on x86 CPUs.
+
+- PyTorch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors; oneDNN
+  takes half the time.
+- Without AMX, fused attention in bfloat16 takes three times as long as two matrix products.
+
+Only the functions are redirected. The host's modules are still called, with their hooks and LoRA.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+_AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+_MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
+_FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        return _linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        rows = grad.reshape(-1, grad.shape[-1])
+        return (
+            _Linear.apply(grad, weight.T, None) if for_x else None,
+            _Linear.apply(rows.T, x.reshape(len(rows), -1).T, None) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
+def prefers_plain_attention(q: Tensor, k: Tensor) -> bool:
+    slow = q.is_cpu and q.dtype == k.dtype == torch.bfloat16 and _AVAILABLE and not _HAS_AMX
+    return slow and q.numel() // q.shape[-1] * k.shape[-2] <= _MOST_SCORES
+
+
+def plain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Unscaled attention over `[B, heads, N, d]`."""
+    return (q @ k.mT).softmax(-1) @ v
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    plain = all(type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 for t in (x, weight))
+    enabled = torch.backends.mkldnn.enabled and not torch.is_autocast_enabled("cpu")
+    return plain and enabled and x.numel() * len(weight) >= _FEWEST_PRODUCTS
+
+
+class _Redirect(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear and not kwargs and _suits_onednn(*args[:2]):
+            return _Linear.apply(*(*args, None)[:3])
+        if func is F.scaled_dot_product_attention and len(args) == 3:
+            q, k, v = args
+            extras = (value for name, value in kwargs.items() if name != "scale")
+            if prefers_plain_attention(q, k) and not any(
+                isinstance(x, Tensor) or x for x in extras
+            ):
+                return plain_attention(q, k * (kwargs.get("scale") or q.shape[-1] ** -0.5), v)
+        return func(*args, **kwargs)
+
+
+def fast_kernels(tokens: Tensor) -> AbstractContextManager[Any]:
+    """A context for running layers on `tokens`. It does nothing off the CPU, or under tracing."""
+    if torch.compiler.is_compiling() or not (_AVAILABLE and tokens.is_cpu):
+        return nullcontext()
+    traced = torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    return nullcontext() if traced else _Redirect()

@@ -1,0 +1,85 @@
+"""A run: a wrapped model that labels clips, with a record of how it was trained."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pov_prompts.adapters.folder import FILES
+from pov_prompts.data.dataset import ClipDataset
+from pov_prompts.data.manifest import Row
+from pov_prompts.errors import InputError
+from pov_prompts.files import PathLike, new_files, read_json
+from pov_prompts.loading import load_pretrained
+from pov_prompts.preprocessing import Preprocessing
+from pov_prompts.saving import write_model
+from pov_prompts.training.loop import Items, Objective, Schedule, derived_seed, fit
+from pov_prompts.training.runtime import Runtime
+from pov_prompts.wrapper import PromptedModel
+
+RECORDS = ("settings", "metrics", "footprint")
+RUN_FILES = (*(f"{record}.json" for record in RECORDS), *FILES)
+
+
+@dataclass
+class Run:
+    """The records stay in the local folder; a run from the Hub has none.
+
+    Attributes:
+        settings: Those of `train`, and of `adapt` for each added view.
+        metrics: Each stage's losses, and any scores.
+        footprint: Hashes of the clips, events and recordings that it learned from, to find leaks.
+    """
+
+    model: PromptedModel
+    settings: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+    footprint: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, source: PathLike, **hub_options: Any) -> "Run":
+        model = load_pretrained(source, **hub_options)
+        folder = Path(source, hub_options.get("subfolder") or "")
+        paths = {record: folder / f"{record}.json" for record in RECORDS}
+        return cls(model, **{key: read_json(p) for key, p in paths.items() if p.is_file()})
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        with new_files(folder, RUN_FILES, overwrite=overwrite) as staging:
+            write_model(self.model, staging, "path/to/this/folder", self.metrics.get("scores"))
+            for record in RECORDS:
+                text = json.dumps(getattr(self, record), indent=1)
+                (staging / f"{record}.json").write_text(text + "\n", encoding="utf-8")
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        assert self.model.preprocessing is not None  # Loading and training both give it one.
+        return self.model.preprocessing
+
+    @property
+    def classes(self) -> list[str]:
+        if not self.model.classes:
+            raise InputError("This adapter has no class names. Wrap with classes= before saving.")
+        return self.model.classes
+
+    def clips(self, rows: Sequence[Row], **options: Any) -> ClipDataset:
+        return ClipDataset(rows, self.preprocessing.num_frames, self.preprocessing.size, **options)
+
+    def learn(
+        self,
+        stage: str,
+        objective: Objective,
+        clips: Items,
+        schedule: Schedule,
+        runtime: Runtime,
+        checkpoints: Path | None,
+    ) -> None:
+        """Train one stage, and record its schedule and losses."""
+        file = checkpoints and checkpoints / f"{derived_seed(stage)}.safetensors"
+        losses = fit(objective, clips, schedule, runtime, title=stage, checkpoint=file)
+        self.metrics[stage] = {"schedule": asdict(schedule), "losses": losses}
+
+    def views_of(self, rows: Sequence[Row]) -> list[str | None]:
+        """Each row's prompts: its own view's, or None (the joint prompt) for an unseen camera."""
+        known = set(self.model.views)
+        return [row.view if row.view in known else None for row in rows]

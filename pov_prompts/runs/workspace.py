@@ -1,0 +1,72 @@
+"""A long job's output folder, with the checkpoints from which the same command goes on."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pov_prompts.data.manifest import Row
+from pov_prompts.errors import InputError
+from pov_prompts.files import new_file, refuse_existing
+from pov_prompts.runs.run import RUN_FILES, Run
+from pov_prompts.training.runtime import Runtime
+
+UNFINISHED = ".unfinished"
+
+
+@dataclass
+class Job:
+    out: Path
+    overwrite: bool
+    runtime: Runtime
+
+    def checkpoints(self, recipe: object, rows: Sequence[Row]) -> Path:
+        """The folder for this job's state, which no job with another recipe or rows may pick up."""
+        digest = hashlib.sha256(repr(recipe).encode())
+        for row in rows:
+            boxes = row.boxes and row.boxes.stat().st_size
+            size = row.video.stat().st_size
+            digest.update(
+                repr((replace(row, video=Path(row.video.name), boxes=None), size, boxes)).encode()
+            )
+        folder = self.out / UNFINISHED
+        marker, has_state = folder / "job", any(folder.glob("*.safetensors"))
+        resumes = has_state and marker.read_text() == digest.hexdigest()
+        if has_state and not resumes and not self.overwrite:
+            raise InputError(
+                f"{self.out} holds an unfinished job with other settings or data. Repeat that "
+                "command to finish it, choose another place, or discard it with --overwrite."
+            )
+        self.runtime.accelerator.wait_for_everyone()
+        if resumes:
+            self.runtime.say(f"Going on with the unfinished job in {self.out}.")
+        elif self.runtime.rank == 0:
+            shutil.rmtree(folder, ignore_errors=True)
+            with new_file(marker) as temporary:
+                temporary.write_text(digest.hexdigest())
+        self.runtime.accelerator.wait_for_everyone()
+        return folder
+
+    def save(self, run: Run) -> None:
+        """Write the finished run, and only then drop the checkpoints."""
+        self.runtime.accelerator.wait_for_everyone()
+        if self.runtime.rank == 0:
+            # With no config yet, any of a run's files here are from this job's own cut-short save.
+            run.save(self.out, overwrite=True)
+            shutil.rmtree(self.out / UNFINISHED)
+        self.runtime.say(f"Saved the run in {self.out}.")
+
+
+@contextmanager
+def job_in(
+    out: Path, overwrite: bool, precision: str, workers: int | None, tracker: str | None
+) -> Iterator[Job]:
+    """Refuse a folder that holds a result before any work is done, and run a tracker meanwhile."""
+    started = any((out / UNFINISHED).glob("*.safetensors"))
+    taken = RUN_FILES[-1:] if started else RUN_FILES
+    refuse_existing(*(out / name for name in reversed(taken)), overwrite=overwrite)
+    runtime = Runtime(precision, workers)
+    with runtime.tracking(tracker, out):
+        yield Job(out, overwrite, runtime)

@@ -1,0 +1,71 @@
+"""The stages that learn from labelled clips of the source views."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from pov_prompts.losses import logits_of, view_tuning_loss
+from pov_prompts.training.inference import model_input
+from pov_prompts.training.loop import Objective
+from pov_prompts.wrapper import PromptedModel
+
+Batch = Mapping[str, Tensor]
+
+
+class LearnActions(Objective):
+    """Stage 1: cross-entropy with no view prompts, and with masking prompts where there are boxes.
+
+    The backbone trains, or only its LoRA layers and head if `whole` is false.
+    """
+
+    labels: Tensor
+
+    def __init__(self, model: PromptedModel, labels: Tensor, smoothing: float, whole: bool) -> None:
+        super().__init__()
+        self.model, self.smoothing = model, smoothing
+        self.register_buffer("labels", labels)
+        model.view_prompts.requires_grad_(False)
+        if whole:
+            model.backbone.requires_grad_(True)
+
+    def forward(self, batch: Batch) -> Tensor:
+        clips = self.model.apply_masks(model_input(self.model, batch["clip"]), batch.get("boxes"))
+        with self.model.prompts_disabled():
+            logits = logits_of(self.model(clips))
+        return F.cross_entropy(logits, self.labels[batch["index"]], label_smoothing=self.smoothing)
+
+
+class LearnViews(Objective):
+    """Stage 2: only the view prompts train, and the head if it is new."""
+
+    labels: Tensor
+    view_ids: Tensor
+
+    def __init__(
+        self,
+        model: PromptedModel,
+        labels: Tensor,
+        view_ids: Tensor,
+        weight: float,
+        cross_view: str,
+        with_head: bool,
+    ) -> None:
+        super().__init__()
+        self.model, self.weight, self.cross_view = model, weight, cross_view
+        self.register_buffer("labels", labels)
+        self.register_buffer("view_ids", view_ids)
+        model.requires_grad_(False).view_prompts.requires_grad_(True)
+        if with_head and model.host.classifier is not None:
+            model.host.classifier.requires_grad_(True)
+
+    def forward(self, batch: Batch) -> Tensor:
+        clips, index = model_input(self.model, batch["clip"]), batch["index"]
+        return view_tuning_loss(
+            self.model,
+            clips,
+            self.labels[index],
+            self.view_ids[index],
+            weight=self.weight,
+            cross_view=self.cross_view,
+        )

@@ -1,0 +1,217 @@
+"""Saving and loading: everything, or an error that changes nothing."""
+
+import json
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from pov_prompts import (
+    InputError,
+    load_pretrained,
+    load_view_prompts,
+    merge_adapters,
+    wrap_with_view_prompts,
+)
+from tests.hosts import HOSTS, VIEWS, assert_differs, assert_equal, build, wrapped
+
+TENSORS = "adapter_model.safetensors"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    wrapped(classes=["x", "y", "z"])[0].save_pretrained(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_only_the_prompts_are_saved_and_they_come_back(name, tmp_path):
+    model, clips = wrapped(name)
+    model.save_pretrained(tmp_path)
+    assert set(contents(tmp_path)) == {TENSORS, "config.json", "README.md"}
+    assert all(key.startswith("views.") for key in load_file(tmp_path / TENSORS))
+    loaded = load_view_prompts(build(name)[0], tmp_path)
+    assert_equal(loaded(clips, [None, "top", "side"]), model(clips, [None, "top", "side"]))
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(
+    views=st.lists(st.text(min_size=1), min_size=1, max_size=3, unique=True),
+    level=st.lists(st.integers(0, 3), min_size=1),
+    num_tokens=st.integers(1, 4),
+    joint=st.sampled_from(["mean", "sum"]),
+)
+def test_any_adapter_round_trips(tmp_path_factory, **options):
+    model, clips = wrapped(**options)
+    model.view_prompts.add_view("added later")
+    folder = tmp_path_factory.mktemp("adapter")
+    model.save_pretrained(folder)
+    loaded = load_view_prompts(build()[0], folder)
+    assert loaded.views == [*options["views"], "added later"]
+    views = [None, options["views"][-1], "added later"]
+    assert_equal(loaded(clips, views), model(clips, views))
+
+
+@pytest.mark.parametrize("name", [*HOSTS, "timm_vit_headless"])
+def test_the_head_and_its_class_names_travel_with_the_prompts(name, tmp_path):
+    model, clips = wrapped(name, classes=["wave", "NA", "007"])
+    nn.init.normal_(model.host.classifier.weight)
+    model.requires_grad_(False).save_pretrained(tmp_path)
+    host = build(name)[0]
+    before = host(clips)
+    torch.manual_seed(123)
+    loaded = load_view_prompts(host, tmp_path)
+    assert loaded.classes == ["wave", "NA", "007"]
+    assert_equal(loaded(clips), model(clips))
+    assert loaded.unwrap() is host
+    assert_equal(host(clips), before)
+
+
+def test_any_backbone_weight_that_changed_is_saved(tmp_path):
+    model, clips = wrapped()
+    model.backbone.norm.weight.data *= 2
+    model.save_pretrained(tmp_path)
+    assert [key for key in load_file(tmp_path / TENSORS) if "views" not in key] == [
+        "backbone.norm.weight"
+    ]
+    assert_equal(load_view_prompts(build()[0], tmp_path)(clips), model(clips))
+
+
+def test_the_base_is_checked(saved):
+    with pytest.raises(InputError, match="base weights differ"):
+        load_view_prompts(build(seed=1)[0], saved)
+    assert load_view_prompts(build(seed=1)[0], saved, check_base=False).views == VIEWS
+    with pytest.raises(InputError, match="is for a TorchvisionMViT"):
+        load_view_prompts(build("timm_mvit")[0], saved, check_base=False)
+    with pytest.raises(InputError, match="load_view_prompts"):
+        load_pretrained(saved)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_base_check_survives_a_cast(saved, dtype):
+    assert load_view_prompts(build()[0].to(dtype), saved).views == VIEWS
+    with pytest.raises(InputError, match="base weights differ"):
+        load_view_prompts(build(seed=1)[0].to(dtype), saved)
+
+
+@pytest.mark.parametrize("key", ["views.tokens.1", "backbone.head.1.bias"])
+def test_a_renamed_key_is_named_and_nothing_changes(saved, key):
+    tensors = load_file(saved / TENSORS)
+    tensors[f"{key}x"] = tensors.pop(key)
+    save_file(tensors, saved / TENSORS)
+    host, clips = build()
+    with pytest.raises(InputError, match=key.removeprefix("backbone.") + "x"):
+        load_view_prompts(host, saved)
+    assert all(p.requires_grad for p in host.parameters())
+    assert_equal(host(clips), build()[0](clips))
+
+
+def test_loading_into_a_wrapped_model_raises(saved):
+    with pytest.raises(InputError, match="already has view prompts"):
+        load_view_prompts(wrapped()[0], saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "Upgrade"),
+        ({"views": "abc"}, "views"),
+        ({"num_tokens": 10**9}, "more prompts than"),
+        ({"layers": [0, 1, 99]}, "level"),
+        ({"sources": ["nobody"]}, "sources"),
+        ({"mask_size": 10**6, "mask_kind": "hard"}, "size"),
+        ({"classes": ["only"]}, "1 classes"),
+        ({"lora": {"nowhere": 1.0}}, "nowhere"),
+        ({"auto_map": {"AutoModel": "evil.Model"}}, "auto_map"),
+        ({"base": {"architecture": "timm/local-dir:/etc"}}, "not the name of a model"),
+        ({"base": {"architecture": "mvit-tiny", "weights": "../other"}}, "not the name of a model"),
+        (
+            {
+                "preprocessing": {
+                    "num_frames": 10**6,
+                    "size": [8, 8],
+                    "mean": [0] * 3,
+                    "std": [1] * 3,
+                }
+            },
+            "frames",
+        ),
+    ],
+)
+def test_a_strangers_config_is_only_data(saved, change, message):
+    config = saved / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(InputError, match=message):
+        load_view_prompts(build()[0], saved)
+
+
+@pytest.mark.parametrize("name", [TENSORS, "config.json"])
+def test_a_truncated_or_missing_file_is_named(saved, name):
+    (saved / name).write_bytes((saved / name).read_bytes()[:-20])
+    with pytest.raises(InputError, match=name):
+        load_view_prompts(build()[0], saved)
+    (saved / name).unlink()
+    with pytest.raises(InputError, match=name):
+        load_view_prompts(build()[0], saved)
+
+
+def test_a_file_with_no_tensors_is_refused(saved):
+    save_file({}, saved / TENSORS)
+    with pytest.raises(InputError, match="no tensors"):
+        load_view_prompts(build()[0], saved)
+
+
+@pytest.mark.parametrize("values", [torch.zeros(0), torch.full((3, 2, 8), torch.nan)])
+def test_a_failed_save_keeps_the_earlier_adapter(saved, values):
+    before, model = contents(saved), wrapped()[0]
+    with pytest.raises(InputError, match="already exists"):
+        model.save_pretrained(saved)
+    model.view_prompts.tokens["1"].data = values
+    with pytest.raises(InputError, match=r"views\.tokens\.1"):
+        model.save_pretrained(saved, overwrite=True)
+    assert contents(saved) == before
+
+
+def test_several_adapters_share_one_backbone_without_touching_each_other(tmp_path):
+    expected = {}
+    for name, classes in {"kitchen": ["a", "b"], "lab": list("vwxyz"), "plain": None}.items():
+        model, clips = wrapped(classes=classes, train_head=bool(classes))
+        if classes:
+            nn.init.normal_(model.host.classifier.weight)
+        model.save_pretrained(tmp_path / name)
+        expected[name] = model(clips)
+    host = build()[0]
+    adapters = nn.ModuleDict({name: load_view_prompts(host, tmp_path / name) for name in expected})
+    for name, output in expected.items():
+        assert_equal(adapters[name](clips), output)
+        assert adapters[name].backbone.conv_proj.weight is host.conv_proj.weight
+    assert_differs(expected["lab"], expected["plain"])
+
+
+def test_the_views_of_adapters_merge(tmp_path, saved):
+    first, clips = wrapped(views=["a", "b"])
+    second = wrap_with_view_prompts(build()[0], ["c"])
+    clash = wrap_with_view_prompts(build()[0], ["b"])
+    for name, model in {"first": first, "second": second, "clash": clash}.items():
+        model.save_pretrained(tmp_path / name)
+    merged = merge_adapters(build()[0], [tmp_path / "first", tmp_path / "second"])
+    assert merged.views == merged.view_prompts.sources == ["a", "b", "c"]
+    assert_equal(merged(clips, "b"), first(clips, "b"))
+    assert_equal(merged(clips, "c"), second(clips, "c"))
+    with pytest.raises(InputError, match="another view named 'b'"):
+        merge_adapters(build()[0], [tmp_path / "first", tmp_path / "clash"])
+    with pytest.raises(InputError, match="differ in their head"):
+        merge_adapters(build()[0], [tmp_path / "first", saved])
+
+
+def test_names_stay_text_on_the_card(tmp_path):
+    wrapped(views=["<script>x</script>", "[a](http://b)|\n# c"])[0].save_pretrained(tmp_path)
+    card = (tmp_path / "README.md").read_text()
+    assert not any(markup in card for markup in ("<script", "](", "\n# c"))

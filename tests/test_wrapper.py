@@ -1,0 +1,178 @@
+"""Choosing views, training prompts, and giving the host back."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+
+from pov_prompts import InputError, JointPrompt, view_tuning_loss, wrap_with_view_prompts
+from tests.hosts import HOSTS, assert_differs, assert_equal, build, wrapped
+
+LABELS = torch.tensor([0, 3, 1])
+
+
+def gradients(model, clips):
+    model.zero_grad()
+    view_tuning_loss(model, clips, LABELS, [0, 1, 1], weight=1, cross_view="all").backward()
+    return [p.grad.clone() for p in model.parameters() if p.requires_grad]
+
+
+@pytest.mark.parametrize(
+    "view", ["c", 2, -1, True, torch.tensor([0, 2, 0]), torch.tensor(-1), ["a", "b"]]
+)
+def test_unknown_views_raise_and_list_the_known_ones(view):
+    model, clips = wrapped(views=["a", "b"])
+    with pytest.raises(InputError, match="'a', 'b'"):
+        model(clips, view)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"views": 0},
+        {"views": "ab"},
+        {"views": ["a", "a"]},
+        {"level": "stage"},
+        {"level": [9]},
+        {"num_tokens": 0},
+        {"joint": "max"},
+    ],
+)
+def test_bad_options_leave_the_host_alone(options):
+    host, _ = build()
+    with pytest.raises(InputError):
+        wrap_with_view_prompts(host, **options)
+    assert all(p.requires_grad for p in host.parameters())
+
+
+@pytest.mark.parametrize(
+    ("joint", "combine"), [("mean", torch.mean), (JointPrompt("sum"), torch.sum)]
+)
+def test_no_view_means_the_joint_prompt(joint, combine):
+    model, clips = wrapped(joint=joint)
+    unseen = model(clips)
+    for tokens in model.view_prompts.parameters():
+        tokens.data[0] = combine(tokens.data, 0)
+    assert_equal(model(clips, "front"), unseen)
+
+
+def test_threads_share_neither_a_view_nor_the_off_switch():
+    model, clips = wrapped()
+
+    def call(view):
+        if view != "off":
+            return model(clips, view)
+        with model.prompts_disabled():
+            return model(clips)
+
+    serial = {view: call(view) for view in ("front", "side", "off")}
+    with ThreadPoolExecutor(3) as pool:
+        outputs = pool.map(lambda view: [call(view) for _ in range(50)], serial)
+    for expected, repeats in zip(serial.values(), outputs, strict=True):
+        assert_equal(torch.stack(repeats), expected.expand(50, -1, -1))
+
+
+@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("training", [False, True])
+def test_checkpointing_keeps_gradients(name, training):
+    model, clips = wrapped(name)
+    expected = gradients(model.train(training), clips)
+    assert len(expected) == len(model.view_prompts.widths) and all(g.any() for g in expected)
+    model.gradient_checkpointing_enable()
+    calls = []
+    for module in model.host.blocks[0].children():
+        module.register_forward_hook(lambda module, *_: calls.append(module))
+    torch.testing.assert_close(gradients(model, clips), expected)
+    assert len(calls) > len(set(calls)), "nothing was recomputed"
+
+
+def test_what_is_frozen_stays_in_eval_mode():
+    model, clips = wrapped(train_head=True)
+    assert [name for name, p in model.backbone.named_parameters() if p.requires_grad] == [
+        "head.1.weight",
+        "head.1.bias",
+    ]
+    assert_equal(model.train()(clips), model.eval()(clips))
+    model.backbone.requires_grad_(True)
+    assert_differs(model.train()(clips), model.eval()(clips))
+
+
+def test_prompt_dropout_applies_in_training_only():
+    model, clips = wrapped(dropout=0.5)
+    assert_equal(model(clips), model(clips))
+    assert_differs(model.train()(clips), model(clips))
+
+
+def test_unwrap_gives_the_host_back_as_it_came():
+    host, clips = build()
+    expected, state = host(clips), copy.deepcopy(host.state_dict())
+    host.train().norm.requires_grad_(False)
+    model = wrap_with_view_prompts(host, classes=["x", "y"])
+    assert model.backbone is host and model(clips).shape == (3, 2)
+    with pytest.raises(InputError, match="already has view prompts"):
+        wrap_with_view_prompts(model)
+    assert model.unwrap() is host
+    assert all(module.training for module in host.modules())
+    assert [n for n, p in host.named_parameters() if not p.requires_grad] == [
+        "norm.weight",
+        "norm.bias",
+    ]
+    torch.testing.assert_close(host.state_dict(), state, atol=0, rtol=0)
+    assert_equal(host.eval()(clips), expected)
+
+
+@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_trains_its_own_prompts(name, clone):
+    model, clips = wrapped(name)
+    twin = clone(model)
+    assert_equal(twin(clips, "top"), model(clips, "top"))
+    assert all(g.any() for g in gradients(twin, clips))
+    assert all(p.grad is None for p in model.parameters())
+
+
+def test_a_headless_host_works_inside_a_larger_model():
+    model, clips = wrapped("timm_vit_headless")
+    outer = nn.Sequential(model.for_view("side"), nn.Linear(32, 2))
+    assert_equal(outer(clips), outer[1](model(clips, "side")))
+    outer(clips).sum().backward()
+    used = model.view_prompts.tokens["0"].grad.flatten(1).any(1)
+    assert used.tolist() == [False, True, False]
+
+
+def test_views_can_be_added_renamed_and_dropped():
+    model, clips = wrapped()
+    prompts, before = model.view_prompts, {v: model(clips, v) for v in (None, "side", "top")}
+    prompts.add_view("head")
+    assert_equal(model(clips, "head"), before[None])
+    for tensor in prompts.owned_by("head"):
+        tensor.normal_()
+    assert all(torch.equal(model(clips, view), output) for view, output in before.items())
+    prompts.rename_view("top", "above")
+    prompts.drop_view("front")
+    prompts.drop_view("side")
+    assert model.views == ["above", "head"]
+    assert_equal(model(clips, "above"), before["top"])
+    assert_equal(model(clips), before["top"])
+    for change in (lambda: prompts.add_view("head"), lambda: prompts.drop_view("above")):
+        with pytest.raises(InputError):
+            change()
+
+
+@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("mode", ["autocast", torch.bfloat16, torch.float16])
+def test_half_precision_stays_close_and_trains(name, mode):
+    model, clips = wrapped(name)
+    expected, state = model(clips, "top"), model.view_prompts.state_dict()
+    if mode != "autocast":
+        model, clips = wrap_with_view_prompts(build(name)[0].to(mode), model.views), clips.to(mode)
+        model.view_prompts.load_state_dict(state)
+    with torch.autocast("cpu", enabled=mode == "autocast"):
+        found = model(clips, "top")
+        assert all(g.isfinite().all() and g.any() for g in gradients(model, clips))
+    found, expected = (getattr(output, "logits", output) for output in (found, expected))
+    assert found.element_size() == 2
+    assert_equal(found.float(), expected, 0.15)
