@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from pov_prompts.adapters.hub import Source, upload
 from pov_prompts.errors import InputError, listed
-from pov_prompts.files import PathLike, new_files
+from pov_prompts.files import PathLike, new_files, read_json
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.model import TemporalModel
 
@@ -60,7 +60,7 @@ def load(location: PathLike, **hub: Any) -> TemporalModel:
     source = Source(str(location), **hub)
     config_path, weights_path = source.file(CONFIG), source.file(WEIGHTS)
     try:
-        document = json.loads(config_path.read_bytes())
+        document = read_json(config_path)
         if (version := document["format_version"]) != FORMAT_VERSION:
             raise InputError(f"its format, {version}, needs another version of pov-prompts.")
         with torch.device("meta"):
