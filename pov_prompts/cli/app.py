@@ -2,7 +2,7 @@
 
 import typer
 
-from pov_prompts.cli import data, temporal, training, using
+from pov_prompts.cli import data, inspecting, temporal, training, using
 
 app = typer.Typer(
     help="Make a video transformer work from cameras that it was never trained on.",
@@ -13,8 +13,11 @@ app = typer.Typer(
 for command in (
     training.demo,
     data.check,
+    inspecting.views,
+    inspecting.detect,
     training.train,
     using.evaluate,
+    inspecting.report,
     using.predict,
     using.export,
     using.push,

@@ -1,0 +1,145 @@
+"""Telling cameras apart by what stays still in their pictures."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import count as numbers
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import silhouette_score
+
+from pov_prompts.data.footage import sample_times
+from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.row_video import open_row
+from pov_prompts.errors import InputError
+from pov_prompts.progress import track
+
+MOST_CAMERAS = 16
+"""The largest count that is tried when nothing gives one."""
+
+SAMPLE = 3_000
+"""The most videos that the groups are fitted to. The others join the nearest."""
+
+_FRAMES, _GRID, _CELL = 4, 8, 4
+_EDGES = 4 * _GRID**2
+_COLOR_WEIGHT = 0.7
+_DIMENSIONS = 24
+
+
+@dataclass
+class Grouping:
+    """A manifest's rows, each with a view.
+
+    Attributes:
+        views: The names of the new views.
+        basis: What gave their number: `given`, `events` or `pictures`.
+    """
+
+    rows: list[Row]
+    views: list[str]
+    basis: str
+
+
+def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
+    """Give a view to each row that has none.
+
+    Rows of one video get the same view, and the videos of one event get different ones. Without
+    `count`, the largest event gives the number of views, or else the pictures do.
+    """
+    named = {row.video: row.view for row in manifest.rows if row.view}
+    rows = [row for row in manifest.rows if row.video not in named]
+    if not rows:
+        raise InputError(f"Every video in {manifest.path} already has a view.")
+    videos = list({row.video: row for row in rows}.values())
+    places = {row.video: place for place, row in enumerate(videos)}
+    events = defaultdict(set)
+    for row in rows:
+        if row.event:
+            events[row.event].add(places[row.video])
+    largest = max(events, key=lambda event: len(events[event]), default="")
+    least = len(events.get(largest, [0]))
+
+    if count is None:
+        count, basis = (least, "events") if least > 1 else (None, "pictures")
+    elif least <= count <= len(videos):
+        basis = "given"
+    elif count < least and least > 1:
+        raise InputError(
+            f"{manifest.path}: event {largest!r} has {least} videos, which cannot come from "
+            f"{count} cameras. Raise --count, or correct the 'event' column."
+        )
+    else:
+        raise InputError(f"{manifest.path} has {len(videos)} videos to group, not {count} groups.")
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        looks = np.stack(list(track(pool.map(describe, videos), "looking", len(videos))))
+    groups = assign(looks, [sorted(members) for members in events.values()], count).tolist()
+    taken = set(named.values())
+    free = (name for number in numbers() if (name := f"view{number}") not in taken)
+    names = dict(zip(dict.fromkeys(groups), free, strict=False))
+    named |= {row.video: names[group] for row, group in zip(videos, groups, strict=True)}
+    rows = [replace(row, view=row.view or named[row.video]) for row in manifest.rows]
+    return Grouping(rows, list(names.values()), basis)
+
+
+def describe(row: Row) -> np.ndarray:
+    """For each cell of a coarse grid, the edges that last through the video, then the colour."""
+    with open_row(row) as video:
+        times = sample_times(0, video.duration, np.full(_FRAMES, 0.5))
+        frames = video.read(times.tolist(), (_GRID * _CELL,) * 2).astype(np.float32) / 255
+    down, across = np.gradient(frames.mean(3), axis=(1, 2))
+    edges = np.abs(np.stack([across, down, across + down, across - down], -1)).min(0)
+
+    def cells(picture: np.ndarray) -> np.ndarray:
+        return picture.reshape(_GRID, _CELL, _GRID, _CELL, -1).mean((1, 3)).ravel()
+
+    return np.concatenate([np.log(cells(edges) + 0.005), cells(frames.mean(0))])
+
+
+def assign(looks: np.ndarray, events: Sequence[list[int]], count: int | None) -> np.ndarray:
+    """A group for each row of `looks`, from `describe`. Each of `events` lists rows that differ."""
+    if len(looks) == 1:
+        return np.zeros(1, int)
+    sample = np.random.default_rng(0).permutation(len(looks))[: max(SAMPLE, count or 0)]
+    points = _embed(looks, sample)
+    distances = _cluster(points[sample], count).transform(points) ** 2
+    groups = np.full(len(looks), -1)
+    for event in map(np.array, sorted(events, key=len, reverse=True)):
+        waiting = event[groups[event] < 0]  # A long video is in many events, and placed once.
+        unused = np.setdiff1d(np.arange(distances.shape[1]), groups[event])
+        placed, choices = linear_sum_assignment(distances[np.ix_(waiting, unused)])
+        groups[waiting[placed]] = unused[choices]
+    return np.where(groups < 0, distances.argmin(1), groups)
+
+
+def _embed(looks: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Weigh edges against colours, and keep the main directions in which videos differ."""
+    spread = looks[sample].std(0)
+    if not spread.any():
+        return looks[:, :1]
+    weights = np.ones_like(spread)
+    weights[_EDGES:] /= spread[_EDGES:] + 1e-3
+    for part, share in ((np.s_[:_EDGES], 1), (np.s_[_EDGES:], _COLOR_WEIGHT)):
+        weights[part] *= share / max(np.linalg.norm(weights[part] * spread[part]), 1e-3)
+    axes = PCA(min(_DIMENSIONS, len(sample)), random_state=0).fit(looks[sample] * weights)
+    return looks @ (axes.components_ * weights).T
+
+
+def _cluster(points: np.ndarray, count: int | None) -> KMeans:
+    """k-means. Without a count, the one whose groups stand furthest apart, by silhouette."""
+
+    def fit(count: int) -> KMeans:
+        return KMeans(count, n_init=10, random_state=0).fit(points)
+
+    if count:
+        return fit(count)
+    distinct = len(np.unique(points, axis=0))
+    fits = [fit(count) for count in range(2, min(MOST_CAMERAS, distinct, len(points) - 1) + 1)]
+    if not fits:
+        return fit(distinct)
+    return max(fits, key=lambda fitted: silhouette_score(points, fitted.labels_))

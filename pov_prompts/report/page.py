@@ -1,0 +1,104 @@
+"""An evaluation as one HTML page that needs no network and no scripts."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from pov_prompts.data.checks import describe_leaks, find_leaks
+from pov_prompts.data.footage import sample_times
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.row_video import open_row
+from pov_prompts.report import figures
+from pov_prompts.report.tables import SYNTHETIC, score_notes, score_rows
+from pov_prompts.runs.evaluate import Evaluation
+from pov_prompts.runs.run import Run
+
+EXAMPLES = 6
+"""Of right predictions, and again of wrong ones."""
+
+_FRAMES, _SIDE = 12, 240
+
+
+def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path) -> str:
+    """The page's text. Videos are named from the manifest's folder, never by an absolute path."""
+    rows, outputs, classes = evaluation.rows, evaluation.outputs, run.classes
+    assert outputs.unprompted is not None
+    folder = manifest.parent.resolve()
+    truths, views = [str(row.label) for row in rows], [row.view for row in rows]
+    predicted, unprompted = (
+        [classes[index] for index in probabilities.argmax(1).tolist()]
+        for probabilities in (outputs.probabilities, outputs.unprompted)
+    )
+
+    def examples(right: bool) -> list[dict[str, Any]]:
+        members = [i for i, truth in enumerate(truths) if (truth == predicted[i]) == right]
+        return [
+            _example(rows[i], folder, classes, outputs.probabilities[i].numpy())
+            for i in figures.take_turns(views, members, EXAMPLES)
+        ]
+
+    scores = evaluation.scores
+    if scores["leaks"]:
+        leaks = [
+            replace(leak, name=_name(leak.row, folder)) if leak.kind == "clip" else leak
+            for leak in find_leaks(run.footprint, rows)
+        ]
+        scores = scores | {"leaks": describe_leaks(leaks)}
+    notes = score_notes(scores)
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    template = files("pov_prompts.report").joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        title=f"{run_name} on {manifest.name}",
+        table=score_rows(scores),
+        notes=notes,
+        warnings=[note for note in notes if note == SYNTHETIC or note.startswith("Leak:")],
+        gains=figures.class_gains(truths, unprompted, predicted),
+        confusion=figures.confusion(truths, predicted),
+        places=figures.feature_map(outputs.features.numpy(), views),
+        views=views,
+        truths=truths,
+        colors=figures.colors,
+        grey=figures.GREY,
+        examples={"Right": examples(True), "Wrong": examples(False)},
+    )
+
+
+def _name(row: Row, folder: Path) -> str:
+    inside = row.video.is_relative_to(folder)
+    return row.video.relative_to(folder).as_posix() if inside else row.video.name
+
+
+def _example(
+    row: Row, folder: Path, classes: Sequence[str], probabilities: np.ndarray
+) -> dict[str, Any]:
+    best = np.argsort(-probabilities, kind="stable")[:3]
+    return {
+        "row": row,
+        "name": _name(row, folder),
+        "picture": _animation(row),
+        "predictions": [(classes[index], 100 * probabilities[index]) for index in best],
+    }
+
+
+def _animation(row: Row) -> str:
+    """The clip as a looping WebP picture in a data URL. A long clip plays faster."""
+    with open_row(row) as video:
+        start, end = video.span(row.start, row.end)
+        scale = min(1, _SIDE / max(video.size))
+        height, width = (max(1, round(side * scale)) for side in video.size)
+        times = sample_times(start, end, np.full(_FRAMES, 0.5)).tolist()
+        first, *rest = map(Image.fromarray, video.read(times, (height, width)))
+    milliseconds = round(np.clip(1000 * (end - start) / _FRAMES, 80, 400))
+    buffer = io.BytesIO()
+    first.save(buffer, "WEBP", save_all=True, append_images=rest, duration=milliseconds, loop=0)
+    return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()

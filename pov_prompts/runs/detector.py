@@ -1,0 +1,53 @@
+"""An open-vocabulary detector from transformers, asked for hands and objects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torchvision.ops import box_convert
+
+from pov_prompts.data.hands import Candidates
+from pov_prompts.errors import InputError, listed
+
+FAMILIES = ("owlvit", "owlv2")
+"""Those that score every box against every query."""
+
+
+class Detector:
+    """Loads `name`, a repository on the Hub or a folder, on the best device.
+
+    Attributes:
+        size: The height and width at which it takes frames.
+        version: The weights' commit on the Hub, if they came from there.
+    """
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, AutoProcessor
+
+        try:
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"The detector {name!r} cannot be loaded: {error}") from None
+        if config.model_type not in FAMILIES:
+            raise InputError(
+                f"{name} is a {config.model_type!r} model. Detectors are {listed(FAMILIES)}."
+            )
+        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        self._processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        self._model = AutoModelForZeroShotObjectDetection.from_pretrained(
+            name, trust_remote_code=False, weights_only=True, dtype=torch.float32
+        ).to(device)
+        self.size: tuple[int, int] = (config.vision_config.image_size,) * 2
+        self.version: str | None = getattr(config, "_commit_hash", None)
+
+    @torch.inference_mode()
+    def __call__(self, pixels: np.ndarray, nouns: Sequence[str]) -> Candidates:
+        """Search uint8 `[H, W, 3]` pixels for hands, and for objects in general and by name."""
+        queries = ["a hand", "an object", *(f"a {noun}" for noun in nouns)]
+        inputs = self._processor(
+            text=[queries], images=[pixels], truncation=True, return_tensors="pt"
+        )
+        outputs = self._model(**inputs.to(self._model.device))
+        corners = box_convert(outputs.pred_boxes[0], "cxcywh", "xyxy").clamp(0, 1)
+        scores = outputs.logits[0].sigmoid().cpu().numpy()
+        return Candidates(corners.cpu().numpy(), scores[:, 0], scores[:, 1:].max(1))
