@@ -19,7 +19,7 @@ Manifest = Annotated[Path, Argument(help="Labelled segments; `video` names featu
 Source = Annotated[
     Path, Argument(help="Features (.npy, .npz, .safetensors), or a video with --run.")
 ]
-Rate = Annotated[float | None, Option(help="Rows a second, for features that hold no times.")]
+Rate = Annotated[float | None, Option(help="Rows a second, if the features hold no times.")]
 Extractor = Annotated[str | None, Option(help="The run that turns a video into features.")]
 View = Annotated[str | None, Option(help="The camera. By default, the joint prompt.")]
 Outputs = Annotated[
@@ -97,7 +97,7 @@ def steps(
     rate: Rate = None,
     steps: Annotated[int, Option(help="How many different steps to find.")] = 7,
     method: Annotated[
-        str | None, Option(help="sticky (the default), kmeans, spectral, chunks or random.")
+        str | None, Option(help="sticky (default), ordered, kmeans, spectral, chunks, random.")
     ] = None,
     model: Annotated[str | None, Option(help="Cluster a trained temporal model's nodes.")] = None,
     run: Extractor = None,

@@ -8,6 +8,7 @@ from typing import Any
 from pov_prompts.errors import InputError, listed
 from pov_prompts.temporal.segments import Segment
 
+MAX_ACTIONS = 5000
 SYSTEMS: dict[str, dict[str, Any]] = {
     "egopack": {"levels": 1, "depth": 3, "reach": 1, "clips_per_node": 3},
     "hier-egopack": {},
@@ -92,6 +93,11 @@ class Config:
         for name, (low, high) in _LIMITS.items():
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"{name} must be from {low} to {high}, not {value}.")
+        if len(self.actions) > MAX_ACTIONS:
+            raise InputError(
+                f"There are {len(self.actions):,} different labels, and the limit is "
+                f"{MAX_ACTIONS:,}. Sentences belong in a 'text' column."
+            )
 
     @cached_property
     def label_sets(self) -> list[list[str]]:

@@ -19,6 +19,7 @@ from pov_prompts.files import PathLike, new_file
 FORMAT_VERSION = 1
 SUFFIXES = (".npy", ".npz", ".safetensors")
 MAX_HOURS = 100
+MAX_RATE = 10_000
 MAX_NUMBERS = 2**30
 BLOCK = 2**22  # numbers converted at a time
 
@@ -47,8 +48,8 @@ class Features:
                 f"{list(values.shape)}."
             )
         if rate is not None:
-            if not 0 < rate < math.inf:
-                raise InputError(f"The rate must be above 0 rows a second, not {rate}.")
+            if not 0 < rate <= MAX_RATE:
+                raise InputError(f"The rate must be above 0 and at most {MAX_RATE:,}, not {rate}.")
             times, half = (np.arange(len(values)) + 0.5) / rate, 0.5 / rate
         elif times is None:
             raise InputError("The features have no times. Give their rows a second with --rate.")

@@ -58,9 +58,30 @@ def _sticky(x: Tensor, count: int, seconds: float, seed: int) -> Tensor:
     return labels
 
 
+def _ordered(x: Tensor, count: int) -> Tensor:
+    """The cuts into `count` stretches with the least variance in all. No step comes back."""
+    points = normalize(x, dim=1)
+    points -= points.mean(0)
+    places = spread(len(x) + 1, SAMPLE)
+    sums = torch.cat([points.new_zeros(1, x.shape[1]), points.cumsum(0)])[places]
+    lengths = places[:, None] - places
+    # What a stretch's own mean explains, by its end and its start.
+    gains = (torch.cdist(sums, sums).square() / lengths).where(lengths > 0, -torch.inf)
+    best, starts = gains[:, 0], []
+    for _ in range(min(count, len(x)) - 1):
+        best, start = (best + gains).max(1)
+        starts.append(start)
+    cuts, place = torch.zeros(len(x), dtype=torch.long), -1
+    for start in reversed(starts):
+        place = int(start[place])
+        cuts[places[place]] = 1
+    return cuts.cumsum(0)
+
+
 # Each takes nodes [T, C], the number of steps, the seconds a node lasts and a seed.
 METHODS: dict[str, Callable[[Tensor, int, float, int], Tensor]] = {
     "sticky": _sticky,
+    "ordered": lambda x, count, *_: _ordered(x, count),
     "kmeans": lambda x, count, _, seed: _extended_kmeans(normalize(x, dim=1), count, seed),
     "spectral": lambda x, count, _, seed: spectral(x, count, 0.5, seed=seed),
     "chunks": lambda x, count, _, seed: torch.arange(len(x)) * count // len(x),

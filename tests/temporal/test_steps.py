@@ -1,3 +1,4 @@
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,18 @@ def test_steps_cover_any_video_and_repeat(method, values):
     assert [0, *(step.end for step in found)] == [*(step.start for step in found), features.end]
     assert all(step.start < step.end and step.label < 7 for step in found)
     assert found == find_steps(features, method=method)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ordered_steps_equal_exhaustive_search(seed):
+    points = np.random.default_rng(seed).standard_normal((12, 3))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+
+    def variance(cuts):
+        return sum(len(part) * part.var(0).sum() for part in np.split(points, cuts))
+
+    found = find_steps(Features.of(points, rate=1), 4, method="ordered")
+    assert tuple(s.start for s in found[1:]) == min(combinations(range(1, 12), 3), key=variance)
 
 
 def test_uneven_times_are_followed():

@@ -66,8 +66,10 @@ def evaluate_manifest(
     )
     names = {parts(action) for video in videos for action in video.actions}
     unknown = sorted(" ".join(name) for name in names if list(name) not in config.actions)
+    if "activity" in config.tasks:
+        unknown += sorted({v.activity for v in videos if v.activity}.difference(config.activities))
     if unknown and config.tasks != ["narration"]:
-        say(f"{manifest}: training never saw {listed(unknown)}. They are scored like the rest.")
+        say(f"{manifest}: training never saw {listed(unknown)}. They count against the model.")
     scores = evaluate(model, videos)
     if missing := [task for task in config.tasks if task not in scores]:
         say(f"{manifest} has no labels for {listed(missing)}.")

@@ -69,7 +69,8 @@ def read_videos(
 
 
 def _name(row: Row) -> str:
-    return row.label or row.extra.get("text", "")
+    """Free text is no class: rows that have nothing else share one label."""
+    return row.label or ("narrated" if row.extra.get("text") else "")
 
 
 def _shared(rows: list[Row], column: str, cells: list[T | None]) -> T | None:
