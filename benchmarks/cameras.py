@@ -11,7 +11,7 @@ import argparse
 import tempfile
 import time
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,14 @@ def agreement(name: str, manifest: Manifest) -> list[list[str]]:
     return lines
 
 
+def counts_on_subsets(manifest: Manifest, size: int) -> list[int]:
+    """The count found, with no events, on each choice of `size` cameras."""
+    looks = np.stack([describe(row) for row in manifest.rows])
+    views = [row.view for row in manifest.rows]
+    subsets = combinations(manifest.views, size)
+    return [len(set(assign(looks[np.isin(views, some)], [], None))) for some in subsets]
+
+
 def time_grouping(manifest: Manifest, size: int) -> None:
     real = np.stack([describe(row) for row in manifest.rows])
     noise = np.random.default_rng(0).standard_normal((size, real.shape[1]), np.float32)
@@ -75,6 +83,8 @@ def main() -> None:
             parser.error("give a manifest or --demo-seed")
         header = ["data", "events", "count given", "count found", "accuracy", "ARI", "CPU seconds"]
         print_table(header, [line for item in manifests.items() for line in agreement(*item)])
+        for (name, manifest), size in product(manifests.items(), (1, 2, 3)):
+            print(f"{name}, {size} at a time, count found: {counts_on_subsets(manifest, size)}")
         if arguments.scale:
             time_grouping(next(iter(manifests.values())), arguments.scale)
 

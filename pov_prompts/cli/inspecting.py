@@ -28,7 +28,7 @@ def detect(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Find hands and the handled object, and write box files, a manifest and a contact sheet."""
-    listing, sheet, boxes = out / "manifest.csv", out / "contact-sheet.jpg", out / "boxes"
+    listing, sheet, boxes = out / "manifest.csv", out / "contact-sheet.png", out / "boxes"
     # The manifest comes last, so a sheet beside box files is from a job that was cut short.
     refuse_existing(listing, *([] if boxes.is_dir() else [sheet]), overwrite=overwrite)
 

@@ -29,6 +29,8 @@ _FRAMES, _GRID, _CELL = 4, 8, 4
 _EDGES = 4 * _GRID**2
 _COLOR_WEIGHT = 0.7
 _DIMENSIONS = 24
+_LEAST_GAP = 0.27
+"""Two halves of one camera's videos usually differ by less than this in their edges."""
 
 
 @dataclass
@@ -107,7 +109,8 @@ def assign(looks: np.ndarray, events: Sequence[list[int]], count: int | None) ->
         return np.zeros(1, int)
     sample = np.random.default_rng(0).permutation(len(looks))[: max(SAMPLE, count or 0)]
     points = _embed(looks, sample)
-    distances = _cluster(points[sample], count).transform(points) ** 2
+    count = count or _guess_count(points[sample], looks[sample, :_EDGES])
+    distances = _kmeans(points[sample], count).transform(points) ** 2
     groups = np.full(len(looks), -1)
     for event in map(np.array, sorted(events, key=len, reverse=True)):
         waiting = event[groups[event] < 0]  # A long video is in many events, and placed once.
@@ -130,16 +133,20 @@ def _embed(looks: np.ndarray, sample: np.ndarray) -> np.ndarray:
     return looks @ (axes.components_ * weights).T
 
 
-def _cluster(points: np.ndarray, count: int | None) -> KMeans:
-    """k-means. Without a count, the one whose groups stand furthest apart, by silhouette."""
+def _kmeans(points: np.ndarray, count: int) -> KMeans:
+    return KMeans(count, n_init=10, random_state=0).fit(points)
 
-    def fit(count: int) -> KMeans:
-        return KMeans(count, n_init=10, random_state=0).fit(points)
 
-    if count:
-        return fit(count)
+def _guess_count(points: np.ndarray, edges: np.ndarray) -> int:
+    """One if the best two groups look alike, or else the count with the best silhouette."""
     distinct = len(np.unique(points, axis=0))
-    fits = [fit(count) for count in range(2, min(MOST_CAMERAS, distinct, len(points) - 1) + 1)]
-    if not fits:
-        return fit(distinct)
-    return max(fits, key=lambda fitted: silhouette_score(points, fitted.labels_))
+    if distinct == 1:
+        return 1
+    halves = _kmeans(points, 2).labels_
+    means = np.stack([edges[halves == half].mean(0) for half in (0, 1)])
+    if np.sqrt(means[halves].var(0).mean()) < _LEAST_GAP:
+        return 1
+    counts = range(2, min(MOST_CAMERAS, distinct, len(points) - 1) + 1)
+    return max(
+        counts, key=lambda n: silhouette_score(points, _kmeans(points, n).labels_), default=2
+    )

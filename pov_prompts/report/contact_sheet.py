@@ -33,7 +33,7 @@ def write_contact_sheet(path: Path, searches: Sequence[Search], *, overwrite: bo
         tile = _tile(searches[owner], pick - ends[owner])  # Counted from the search's end.
         sheet.paste(tile, (column * _WIDTH, _LINE + line * tile.height))
     with new_file(path, overwrite=overwrite) as staged:
-        sheet.save(staged, quality=90)
+        sheet.save(staged)
 
 
 def _tile(search: Search, index: int) -> Image.Image:
