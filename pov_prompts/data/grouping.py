@@ -128,7 +128,7 @@ def _embed(looks: np.ndarray, sample: np.ndarray) -> np.ndarray:
     weights = np.ones_like(spread)
     weights[_EDGES:] /= spread[_EDGES:] + 1e-3
     for part, share in ((np.s_[:_EDGES], 1), (np.s_[_EDGES:], _COLOR_WEIGHT)):
-        weights[part] *= share / max(np.linalg.norm(weights[part] * spread[part]), 1e-3)
+        weights[part] *= share / max(float(np.linalg.norm(weights[part] * spread[part])), 1e-3)
     axes = PCA(min(_DIMENSIONS, len(sample)), random_state=0).fit(looks[sample] * weights)
     return looks @ (axes.components_ * weights).T
 
