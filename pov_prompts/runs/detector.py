@@ -1,6 +1,7 @@
 """An open-vocabulary detector from transformers, asked for hands and objects."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,11 +19,12 @@ class Detector:
 
     Attributes:
         size: The height and width at which it takes frames.
-        version: The weights' commit on the Hub, if they came from there.
+        version: The name of its folder, which for a model from the Hub is the commit.
     """
 
     def __init__(self, name: str) -> None:
         from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, AutoProcessor
+        from transformers.utils import cached_file
 
         try:
             config = AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -38,7 +40,7 @@ class Detector:
             name, trust_remote_code=False, weights_only=True, dtype=torch.float32
         ).to(device)
         self.size: tuple[int, int] = (config.vision_config.image_size,) * 2
-        self.version: str | None = getattr(config, "_commit_hash", None)
+        self.version = Path(cached_file(name, "config.json")).parent.name
 
     @torch.inference_mode()
     def __call__(self, pixels: np.ndarray, nouns: Sequence[str]) -> Candidates:

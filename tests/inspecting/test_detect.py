@@ -157,6 +157,7 @@ def test_the_real_detector():
         detector = Detector("google/owlvit-base-patch32")
     except InputError as error:
         pytest.skip(str(error))
+    assert len(bytes.fromhex(detector.version)) == 20
     if not EGO.exists():
         blank = detector(np.zeros((*detector.size, 3), np.uint8), ["jar"])
         assert np.isnan(choose_roles(blank, 0.08)).all()
