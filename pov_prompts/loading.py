@@ -34,10 +34,13 @@ def _prompts_for(adapter: Adapter, backbone: nn.Module) -> tuple[ViewPrompts, Ma
             f"{config.layers}, which this {type(host.model).__name__} is not."
         )
     claimed = len(config.views) * config.num_tokens * sum(config.widths)
+    claimed += len(config.update_views) * config.update_rank * sum(host.widths)
     if claimed > 2 * sum(tensor.numel() for tensor in adapter.tensors.values()):
         raise InputError("The adapter's config describes more prompts than its file holds.")
     prompts = ViewPrompts(config.views, widths, config.num_tokens, config.joint, config.dropout)
-    prompts.sources = config.sources
+    prompts.sources = list(config.sources)
+    for view in config.update_views:
+        prompts.add_update(view, host.widths, config.update_rank)
     if config.mask_size is None:
         return prompts, None
     channels = host.input_shape[host.layout.index("C") - 1]
@@ -120,12 +123,13 @@ def merge_adapters(
             )
         theirs = other.view_prompts
         for view in theirs.views:
-            is_new = view not in ours.views
-            if is_new:
-                ours.add_view(view, source=view in theirs.sources)
-            for mine, given in zip(ours.owned_by(view), theirs.owned_by(view), strict=True):
-                if is_new:
-                    mine.copy_(given)
-                elif not torch.equal(mine, given):
-                    raise InputError(f"{source} has another view named {view!r}. Rename one first.")
+            given = theirs.owned_by(view)
+            if view not in ours.views:
+                rank = theirs.updates.rank if theirs.updates and view in theirs.owners else 0
+                model.add_view(view, rank=rank, source=view in theirs.sources)
+                for mine, tensor in zip(ours.owned_by(view), given, strict=True):
+                    mine.copy_(tensor)
+            held = ours.owned_by(view)
+            if len(held) != len(given) or not all(map(torch.equal, held, given)):
+                raise InputError(f"{source} has another view named {view!r}. Rename one first.")
     return model

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts.errors import InputError, listed
+from pov_prompts.updates import ViewUpdates
 
 View = str | int | Sequence[str | int | None] | Tensor | None
 """One view for a batch, or one for each clip. None is the joint prompt."""
 
 MAX_VIEWS = 4096
 MAX_TOKENS = 1024
+MAX_RANK = 1024
 
 
 class JointPrompt(nn.Module):
@@ -47,7 +49,7 @@ def _check_names(views: Sequence[str]) -> None:
 
 
 class ViewPrompts(nn.Module):
-    """Holds every view's prompts. The first axis of each of its parameters is the view.
+    """Holds what each view owns: its prompts, and for some views a low-rank update.
 
     Adding or dropping a view makes new parameters, so create the optimiser afterwards.
 
@@ -55,6 +57,7 @@ class ViewPrompts(nn.Module):
         views: The names, in the order of their ids.
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
+        tokens: For each of those layers, `[V, P, D]`.
     """
 
     def __init__(
@@ -75,18 +78,29 @@ class ViewPrompts(nn.Module):
         self.num_tokens = num_tokens
         self.joint = JointPrompt(joint) if isinstance(joint, str) else joint
         self.dropout = nn.Dropout(dropout)
+        self.updates: ViewUpdates | None = None
         self.tokens = nn.ParameterDict()
         for layer, width in widths.items():
             # Views start close together: the mean of unrelated tokens would be like none of them.
             shared = 0.1 * torch.randn(num_tokens, width)
             self.tokens[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
 
-    def forward(self, view_ids: Tensor) -> dict[int, Tensor]:
-        """Each layer's prompts, `[B, P, D]`, for `view_ids: [B]`. Id `V` is the joint prompt."""
-        return {
+    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
+        """Each layer's prompts `[B, P, D]`, and updates, for `view_ids: [B]`. Id `V` is joint."""
+        prompts = {
             layer: self.dropout(self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids))
             for layer in self.widths
         }
+        if self.updates is None:
+            return prompts, []
+        owners = self.updates.owners
+        slots = [owners.index(v) if v in owners else len(owners) for v in (*self.views, "")]
+        return prompts, self.updates(view_ids.new_tensor(slots).index_select(0, view_ids))
+
+    @property
+    def owners(self) -> list[str]:
+        """The views that have an update."""
+        return [] if self.updates is None else self.updates.owners
 
     def _with_joint(self, tokens: Tensor) -> Tensor:
         sources = tokens
@@ -141,32 +155,43 @@ class ViewPrompts(nn.Module):
 
     def owned_by(self, view: str) -> list[Tensor]:
         """One view's slice of each parameter, detached; writing to it changes the view."""
-        return [parameter.detach()[self.index(view)] for parameter in self.parameters()]
+        owned = [tokens.detach()[self.index(view)] for tokens in self.tokens.values()]
+        if self.updates is not None and view in self.owners:
+            owned += [p.detach()[self.owners.index(view)] for p in self.updates.parameters()]
+        return owned
 
-    def add_view(self, name: str, like: str | None = None, *, source: bool = False) -> None:
-        """Add a view that starts as a copy of `like`, or of the joint prompt.
-
-        It stays out of the joint prompt unless `source` is set, so no other prediction changes.
-        """
+    def add_view(self, name: str, *, source: bool = False) -> None:
         _check_names([*self.views, name])
-        self._keep([*range(len(self.views)), self.index(like)])
+        self._keep(list(range(len(self.views) + 1)))
         self.views.append(name)
         self.sources += [name] * source
 
+    def add_update(self, view: str, widths: Sequence[int], rank: int) -> None:
+        """Give a view an update at each layer, whose inputs have `widths`."""
+        view = self.views[self.index(view)]
+        if not 1 <= rank <= MAX_RANK or view in self.owners:
+            raise InputError(f"A view can have one update, of rank 1 to {MAX_RANK}.")
+        if self.updates is None:
+            self.updates = ViewUpdates(widths, rank).to(next(self.tokens.parameters()))
+        if rank != self.updates.rank:
+            raise InputError(f"This adapter's updates have rank {self.updates.rank}, not {rank}.")
+        self.updates.add(view)
+
     def rename_view(self, old: str, new: str) -> None:
         old = self.views[self.index(old)]
-        views = [new if view == old else view for view in self.views]
-        _check_names(views)
-        self.views = views
-        self.sources = [new if view == old else view for view in self.sources]
+        _check_names([new if view == old else view for view in self.views])
+        for names in (self.views, self.sources, self.owners):
+            names[:] = [new if view == old else view for view in names]
 
     def drop_view(self, name: str) -> None:
-        """Remove a view, from the joint prompt too. The ids of later views go down by one."""
         dropped = self.index(name)
         if self.sources == [self.views[dropped]]:
             raise InputError(f"{name!r} is the joint prompt's only source, so it has to stay.")
         self._keep([index for index in range(len(self.views)) if index != dropped])
-        del self.views[dropped]
+        name = self.views.pop(dropped)
+        if self.updates is not None and name in self.owners:
+            self.updates.drop(name)
+            self.updates = self.updates if self.owners else None
         self.sources = [view for view in self.sources if view in self.views]
 
     @torch.no_grad()

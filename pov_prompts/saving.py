@@ -69,6 +69,8 @@ def write_model(model: "PromptedModel", folder: Path, name: str, scores: Scores 
         num_tokens=prompts.num_tokens,
         joint=prompts.joint.mode,
         dropout=prompts.dropout.p,
+        update_views=list(prompts.owners),
+        update_rank=0 if prompts.updates is None else prompts.updates.rank,
         mask_size=None if masks is None else masks.size,
         mask_kind=None if masks is None else masks.kind,
         lora=lora,

@@ -41,7 +41,7 @@ class PromptedModel(nn.Module):
 
     Attributes:
         backbone: The host.
-        view_prompts: The module that holds the prompts; it can add, rename and drop views.
+        view_prompts: The module that holds the prompts.
         masks: The masking prompts, if any.
         classes: The name of each output, if known.
         class_parts: The verb and noun of each output, if known.
@@ -125,8 +125,29 @@ class PromptedModel(nn.Module):
         if getattr(self.host.blocks[0], "_is_fsdp_managed_module", False):
             raise InputError("FSDP is unsupported: prompts call parts of each block. Use DDP.")
         ids = self.view_prompts.ids(view, batch_size)
-        prompts = self.view_prompts(ids.flatten()) if self._prompts_on() else {}
-        return Layers(prompts, ids.shape[0] if ids.ndim == 2 else 1, self.gradient_checkpointing)
+        prompts, updates = self.view_prompts(ids.flatten()) if self._prompts_on() else ({}, [])
+        passes = ids.shape[0] if ids.ndim == 2 else 1
+        return Layers(prompts, updates, passes, self.gradient_checkpointing)
+
+    def add_view(self, name: str, *, rank: int = 0, source: bool = False) -> None:
+        """Add a view that starts as the joint prompt, with a low-rank update if `rank` is set.
+
+        Unless `source` puts it into the joint prompt, no other prediction changes.
+        """
+        self.view_prompts.add_view(name, source=source)
+        try:
+            if rank:
+                self.view_prompts.add_update(name, self.host.widths, rank)
+        except InputError:
+            self.drop_view(name)
+            raise
+
+    def rename_view(self, old: str, new: str) -> None:
+        self.view_prompts.rename_view(old, new)
+
+    def drop_view(self, name: str) -> None:
+        """Remove a view, from the joint prompt too. The ids of later views go down by one."""
+        self.view_prompts.drop_view(name)
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode. What is frozen stays in eval mode, so that its dropout is off."""

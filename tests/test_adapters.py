@@ -45,12 +45,15 @@ def test_only_the_prompts_are_saved_and_they_come_back(name, tmp_path):
 @given(
     views=st.lists(st.text(min_size=1), min_size=1, max_size=3, unique=True),
     level=st.lists(st.integers(0, 3), min_size=1),
+    rank=st.integers(0, 2),
     num_tokens=st.integers(1, 4),
     joint=st.sampled_from(["mean", "sum"]),
 )
-def test_any_adapter_round_trips(tmp_path_factory, **options):
+def test_any_adapter_round_trips(tmp_path_factory, rank, **options):
     model, clips = wrapped(**options)
-    model.view_prompts.add_view("added later")
+    model.add_view("added later", rank=rank)
+    for tensor in model.view_prompts.owned_by("added later"):
+        tensor.normal_()
     folder = tmp_path_factory.mktemp("adapter")
     model.save_pretrained(folder)
     loaded = load_view_prompts(build()[0], folder)
@@ -125,6 +128,7 @@ def test_loading_into_a_wrapped_model_raises(saved):
         ({"views": "abc"}, "views"),
         ({"num_tokens": 10**9}, "more prompts than"),
         ({"layers": [0, 1, 99]}, "level"),
+        ({"update_views": ["top"], "update_rank": 10**9}, "more prompts than"),
         ({"sources": ["nobody"]}, "sources"),
         ({"mask_size": 10**6, "mask_kind": "hard"}, "size"),
         ({"classes": ["only"]}, "1 classes"),
@@ -198,13 +202,15 @@ def test_several_adapters_share_one_backbone_without_touching_each_other(tmp_pat
 def test_the_views_of_adapters_merge(tmp_path, saved):
     first, clips = wrapped(views=["a", "b"])
     second = wrap_with_view_prompts(build()[0], ["c"])
+    second.add_view("d", rank=2)
+    nn.init.normal_(second.view_prompts.updates.up[0])
     clash = wrap_with_view_prompts(build()[0], ["b"])
     for name, model in {"first": first, "second": second, "clash": clash}.items():
         model.save_pretrained(tmp_path / name)
     merged = merge_adapters(build()[0], [tmp_path / "first", tmp_path / "second"])
-    assert merged.views == merged.view_prompts.sources == ["a", "b", "c"]
+    assert (merged.views, merged.view_prompts.sources) == (["a", "b", "c", "d"], ["a", "b", "c"])
     assert_equal(merged(clips, "b"), first(clips, "b"))
-    assert_equal(merged(clips, "c"), second(clips, "c"))
+    assert_equal(merged(clips, ["c", "d", "d"]), second(clips, ["c", "d", "d"]))
     with pytest.raises(InputError, match="another view named 'b'"):
         merge_adapters(build()[0], [tmp_path / "first", tmp_path / "clash"])
     with pytest.raises(InputError, match="differ in their head"):

@@ -86,13 +86,14 @@ def test_lora_that_an_adapter_cannot_hold_is_never_dropped_silently(tmp_path):
 def test_compiling_gives_one_graph_for_any_view_ids(name):
     torch.compiler.reset()
     model, clips = wrapped(name)
+    model.add_view("head", rank=2)
     counter = CompileCounterWithBackend("eager")
     compiled = torch.compile(model, backend=counter, fullgraph=True)
-    for ids in torch.tensor([[0, 1, 2], [2, 2, 0]]):
+    for ids in torch.tensor([[0, 1, 2], [3, 2, 0]]):
         assert_equal(compiled(clips, ids), model(clips, ids))
     assert counter.frame_count == 1
     with pytest.raises(RuntimeError, match="Unknown view"):
-        compiled(clips, torch.tensor([0, 3, 0]))
+        compiled(clips, torch.tensor([0, 4, 0]))
 
 
 def test_a_compiled_model_trains_switches_off_and_saves_the_same_keys(tmp_path):

@@ -29,7 +29,7 @@ def test_revision_subfolder_and_offline_mode(hub, monkeypatch):
     model, clips = wrapped()
     first = model(clips)
     commit = model.push_to_hub("me/adapter").rpartition("/")[2]
-    model.view_prompts.drop_view("top")
+    model.drop_view("top")
     model.push_to_hub("me/adapter")
     model.push_to_hub("me/adapter", revision="dev", subfolder="rigs/lab")
 
@@ -56,7 +56,7 @@ def test_failures_are_explained_and_leave_the_repository_as_it_was(hub):
         model.push_to_hub("me/adapter", token="a-stranger")
     model.push_to_hub("me/adapter")
     before, hub.cut_uploads = hub.repositories["me/adapter"].files(), True
-    model.view_prompts.drop_view("top")
+    model.drop_view("top")
     with pytest.raises(InputError, match="push to me/adapter"):
         model.push_to_hub("me/adapter")
     assert hub.repositories["me/adapter"].files() == before
@@ -83,7 +83,7 @@ def test_a_pushed_run_works_for_a_stranger(hub, tiny_run, tiny_data, tmp_path, m
 def test_a_backbone_goes_up_once(hub, tiny_run):
     cli("push", tiny_run, "me/base")
     later = load_pretrained("me/base")
-    later.view_prompts.add_view("new")
+    later.add_view("new")
     later.push_to_hub("me/later")
     cli("push", tiny_run, "me/named", "--base", "me/base")
     clips = torch.randn(1, 3, 4, 32, 32)

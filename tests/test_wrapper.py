@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 from pov_prompts import InputError, JointPrompt, view_tuning_loss, wrap_with_view_prompts
 from tests.hosts import HOSTS, assert_differs, assert_equal, build, wrapped
@@ -143,23 +144,43 @@ def test_a_headless_host_works_inside_a_larger_model():
     assert used.tolist() == [False, True, False]
 
 
-def test_views_can_be_added_renamed_and_dropped():
+@pytest.mark.parametrize("rank", [0, 3])
+def test_views_can_be_added_renamed_and_dropped(rank):
     model, clips = wrapped()
-    prompts, before = model.view_prompts, {v: model(clips, v) for v in (None, "side", "top")}
-    prompts.add_view("head")
-    assert_equal(model(clips, "head"), before[None])
-    for tensor in prompts.owned_by("head"):
-        tensor.normal_()
+    before = {view: model(clips, view) for view in (None, "side", "top")}
+    for name in ("wrist", "head"):
+        model.add_view(name, rank=rank)
+        assert_equal(model(clips, name), before[None])
+        for tensor in model.view_prompts.owned_by(name):
+            tensor.normal_()
     assert all(torch.equal(model(clips, view), output) for view, output in before.items())
-    prompts.rename_view("top", "above")
-    prompts.drop_view("front")
-    prompts.drop_view("side")
-    assert model.views == ["above", "head"]
-    assert_equal(model(clips, "above"), before["top"])
+    head, wrist = model(clips, "head"), model(clips, "wrist")
+    mixed = torch.stack([head[0], before["top"][1], wrist[2]])
+    assert_equal(model(clips, ["head", "top", "wrist"]), mixed)
+    model.rename_view("top", "above")
+    model.rename_view("head", "hat")
+    for name in ("front", "wrist", "side"):
+        model.drop_view(name)
+    assert model.views == ["above", "hat"]
+    assert_equal(model(clips, "hat"), head)
     assert_equal(model(clips), before["top"])
-    for change in (lambda: prompts.add_view("head"), lambda: prompts.drop_view("above")):
+    for change in (lambda: model.add_view("hat"), lambda: model.drop_view("above")):
         with pytest.raises(InputError):
             change()
+
+
+def test_an_update_is_a_bottleneck_before_each_layer():
+    model, clips = wrapped("timm_vit", level="model")
+    model.add_view("head", rank=3)
+    updates, host = model.view_prompts.updates, model.backbone
+    for parameter in updates.parameters():
+        nn.init.normal_(parameter, std=0.3)
+    prompt = model.view_prompts.tokens["0"][3].expand(3, -1, -1)
+    x = torch.cat([prompt, host._pos_embed(host.patch_embed(clips))], 1)
+    for block, (down,), (up,) in zip(host.blocks, updates.down, updates.up, strict=True):
+        hidden = F.gelu(F.linear(F.layer_norm(x, [32]), down[:-1].T, down[-1]))
+        x = block(x + F.linear(hidden, up[:-1].T, up[-1]))
+    assert_equal(model(clips, "head"), host.forward_head(host.norm(x[:, 2:])))
 
 
 @pytest.mark.parametrize("name", HOSTS)

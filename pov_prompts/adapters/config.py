@@ -55,6 +55,8 @@ class AdapterConfig:
     num_tokens: int
     joint: str
     dropout: float | int = 0.0
+    update_views: list[str] = field(default_factory=list)
+    update_rank: int = 0
     mask_size: int | None = None
     mask_kind: str | None = None
     lora: dict[str, float] = field(default_factory=dict)

@@ -19,12 +19,15 @@ TUBELET = 2
 
 def _conv3d(conv: Any, profile: list[float], stride: int) -> nn.Conv3d:
     """`conv` repeated along time, with `profile` as each copy's share."""
+    height, width = zip(conv.kernel_size, conv.stride, conv.padding, strict=True)
+    time = (len(profile), stride, (len(profile) - stride) // 2)
+    kernel, strides, padding = zip(time, height, width, strict=True)
     inflated = nn.Conv3d(
         conv.in_channels,
         conv.out_channels,
-        (len(profile), *conv.kernel_size),
-        (stride, *conv.stride),
-        ((len(profile) - stride) // 2, *conv.padding),
+        kernel,
+        strides,
+        padding,
         groups=conv.groups,
         bias=False,
     )
@@ -41,9 +44,14 @@ class TubeletEmbed(nn.Module):
         self.proj = _conv3d(patch_embed.proj, [1 / TUBELET] * TUBELET, TUBELET)
         self.norm = getattr(patch_embed, "norm", nn.Identity())
         self.img_size = (TUBELET, *size)
-        # The time code starts at a tenth of a channel's response to noise of unit variance.
+        # A change in brightness between the two frames reaches each filter as red against blue, so
+        # filters that were trained on colour see motion from the start. A still clip is unaffected.
+        weight = self.proj.weight.data
+        motion = (2 / 3) * (weight[:, :1, 0] - weight[:, -1:, 0])
+        weight += torch.stack([motion, -motion], 2)
+        # The time code starts at 0.3 of a channel's response to noise of unit variance.
         response = patch_embed.proj.weight.detach().double().flatten(1).norm(dim=1).mean()
-        self.time_gain = nn.Parameter((0.1 * response).float().repeat(self.proj.out_channels))
+        self.time_gain = nn.Parameter((0.3 * response).float().repeat(self.proj.out_channels))
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -59,7 +67,8 @@ class TubeletEmbed(nn.Module):
         # Cosines of one to four half-waves over the clip, so that any frame count fits them.
         times = (torch.arange(steps, device=tokens.device)[:, None] + 0.5) / steps
         waves = torch.arange(width, device=tokens.device) % 4 + 1
-        code = self.time_gain * torch.cos(torch.pi * times * waves).to(self.time_gain.dtype)
+        cosines = torch.cos(torch.pi * times * waves)
+        code = self.time_gain * (cosines - cosines.mean(0)).to(self.time_gain.dtype)
         return (tokens + code[:, None, None]).flatten(1, 3)
 
 

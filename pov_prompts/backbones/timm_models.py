@@ -1,11 +1,11 @@
 """timm's ViT, Eva and MViTv2 image models, and transformers' DINOv2 weights, as video models."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pov_prompts.backbones import inflation
 from pov_prompts.backbones.family import Built
@@ -41,6 +41,8 @@ def is_model(name: str) -> bool:
 def _as_video(model: Any, name: str) -> Built:
     settings = model.pretrained_cfg
     size = tuple(settings["input_size"][1:])
+    video: nn.Module
+    resize: Callable[..., None]
     if host_type_of(model) is TimmMViT:
         video, resize = inflation.VideoMViT(model, size), inflation.resize_mvit
     else:

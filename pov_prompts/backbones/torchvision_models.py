@@ -55,4 +55,7 @@ def build_tiny() -> Built:
         patch_embed_stride=(2, 8, 8),
         patch_embed_padding=(1, 2, 2),
     )
+    # Most patch filters start blind to what stands still, which a small data set cannot teach them.
+    moving = model.conv_proj.weight.data[12:]
+    moving.copy_(4 * (moving - moving.mean(2, keepdim=True)))
     return Built(model, "mvit-tiny", Preprocessing(8, (64, 64), *KINETICS_STATISTICS), _resize)

@@ -45,8 +45,8 @@ def _resize(model: Any, shape: tuple[int, int, int]) -> None:
     config.image_size = shape[1] if shape[1] == shape[2] else list(shape[1:])
 
 
-def _built(model: Any, mean: Any, std: Any, classes: list[str] | None) -> Built:
-    config = model.config
+def _built(model: Any, statistics: tuple[Any, Any], classes: list[str] | None) -> Built:
+    config, (mean, std) = model.config, statistics
     size = model.base_model.embeddings.patch_embeddings.image_size
     preprocessing = Preprocessing(config.num_frames, size, mean, std, "BTCHW")
     options = {key: value for key, value in config.to_dict().items() if key in _OPTIONS}
@@ -70,7 +70,9 @@ def build(model_type: str, options: Mapping[str, Any]) -> Built:
         or layers * width * (4 * width + 2 * config.intermediate_size) > MAX_WEIGHTS
     ):
         raise InputError(f"The backbone is over {MAX_LAYERS} layers or {MAX_WEIGHTS:,} weights.")
-    return _built(AutoModelForVideoClassification.from_config(config), (0.5,) * 3, (0.5,) * 3, None)
+    return _built(
+        AutoModelForVideoClassification.from_config(config), ((0.5,) * 3, (0.5,) * 3), None
+    )
 
 
 def _statistics(source: Source) -> tuple[list[float], list[float]]:
@@ -117,5 +119,5 @@ def read(source: Source, statistics: tuple[Any, Any] | None) -> Built:
         raise InputError(f"{source.location} lacks the weights {listed(sorted(missing))}.")
     if "classifier.weight" in report["missing_keys"]:  # A random one would never load again.
         model.classifier = torch.nn.Identity()
-        return _built(model, *statistics, None)
-    return _built(model, *statistics, [name for _, name in sorted(model.config.id2label.items())])
+        return _built(model, statistics, None)
+    return _built(model, statistics, [name for _, name in sorted(model.config.id2label.items())])

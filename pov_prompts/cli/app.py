@@ -2,7 +2,7 @@
 
 import typer
 
-from pov_prompts.cli import data, inspecting, temporal, training, using
+from pov_prompts.cli import comparing, data, inspecting, temporal, training, using
 
 app = typer.Typer(
     help="Make a video transformer work from cameras that it was never trained on.",
@@ -16,9 +16,11 @@ for command in (
     inspecting.views,
     inspecting.detect,
     training.train,
+    training.adapt,
     using.evaluate,
     inspecting.report,
     using.predict,
+    comparing.compare,
     using.export,
     using.push,
 ):

@@ -23,6 +23,8 @@ OutFolder = Annotated[Path, typer.Option(help="The folder to write.", file_okay=
 OutFile = Annotated[Path, typer.Option(help="The file to write.", dir_okay=False)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Views = Annotated[str | None, typer.Option(help="Keep only these cameras, such as cam0,cam1.")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out unreadable rows.")]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the Hub.")]
 Subfolder = Annotated[str | None, typer.Option(help="A folder inside the repository.")]
 Precision = Annotated[str, typer.Option(help="auto, float32 or bfloat16.")]

@@ -7,7 +7,8 @@ import typer
 
 from pov_prompts.cli import options
 from pov_prompts.cli.options import with_settings
-from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.errors import InputError
+from pov_prompts.runs.settings import AdaptSettings, TrainSettings
 
 if TYPE_CHECKING:
     pass
@@ -43,6 +44,37 @@ def train(
         job.save(run)
     if held_out and job.runtime.rank == 0:
         print_scores(run.metrics["scores"])
+
+
+@with_settings(AdaptSettings)
+def adapt(
+    run: options.RunName,
+    manifest: options.ManifestPath,
+    view: Annotated[str, typer.Option(help="The new camera, as the manifest names it.")],
+    out: options.OutFolder,
+    settings: AdaptSettings,
+    overwrite: options.Overwrite = False,
+    tracker: options.Tracker = None,
+    precision: options.Precision = "auto",
+    workers: options.Workers = None,
+    revision: options.Revision = None,
+    subfolder: options.Subfolder = None,
+) -> None:
+    """Add a camera to a copy of a run. Its labels are read only with --shots."""
+    from pov_prompts.data.manifest import read_manifest
+    from pov_prompts.runs.adapt import adapt, plan_lesson
+    from pov_prompts.runs.workspace import job_in
+    from pov_prompts.weights.snapshot import Snapshot
+
+    if out.resolve() == Path(run, subfolder or "").resolve():
+        raise InputError(f"{run} is never changed by adapting. Choose another --out.")
+    with job_in(out, overwrite, precision, workers, tracker) as job:
+        loaded = options.load_run(run, revision, subfolder)
+        lesson = plan_lesson(loaded, read_manifest(manifest), view, settings)
+        recipe = (settings, Snapshot.of(loaded.model.state_dict()).fingerprint())
+        checkpoints = job.checkpoints(recipe, lesson.rows + lesson.teachers)
+        adapt(loaded, lesson, settings, job.runtime, checkpoints)
+        job.save(loaded)
 
 
 def demo(

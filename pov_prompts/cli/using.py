@@ -16,10 +16,8 @@ View = Annotated[
 def evaluate(
     run: options.RunName,
     manifest: options.ManifestPath,
-    views: Annotated[str | None, typer.Option(help="Score only these cameras.")] = None,
-    skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Leave out unreadable rows.")
-    ] = False,
+    views: options.Views = None,
+    skip_bad: options.SkipBad = False,
     as_json: options.AsJson = False,
     precision: options.Precision = "auto",
     workers: options.Workers = None,

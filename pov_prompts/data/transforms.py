@@ -22,6 +22,7 @@ class Augmentation:
         min_scale: The least share that a crop keeps of the largest possible crop's area.
         rotation: The most degrees by which to turn the picture, either way.
         foreshortening: The largest share by which to squash its height, as a higher camera would.
+        warp_share: The share of clips that are turned and squashed.
         color: The largest share by which to change brightness, contrast and saturation.
     """
 
@@ -29,6 +30,7 @@ class Augmentation:
     min_scale: float = 0.6
     rotation: float = 0.0
     foreshortening: float = 0.0
+    warp_share: float = 1.0
     color: float = 0.0
 
     def __post_init__(self) -> None:
@@ -36,6 +38,7 @@ class Augmentation:
             "min_scale": (0.01, 1),
             "rotation": (0, 180),
             "foreshortening": (0, 0.9),
+            "warp_share": (0, 1),
             "color": (0, 1),
         }
         for name, (low, high) in ranges.items():
@@ -44,14 +47,15 @@ class Augmentation:
 
     def draw(self) -> "Transform":
         """Draw one clip's changes from torch's global generator."""
-        area, x, y, flip, turn, squash, *color = torch.rand(9).tolist()
+        area, x, y, flip, turn, squash, warp, *color = torch.rand(10).tolist()
+        warped = warp < self.warp_share
         brightness, contrast, saturation = (1 + self.color * (2 * share - 1) for share in color)
         return Transform(
             area=1 - (1 - self.min_scale) * area,
             position=(x, y),
             flip=self.flip and flip < 0.5,
-            angle=self.rotation * (2 * turn - 1),
-            squash=1 - self.foreshortening * squash,
+            angle=warped * self.rotation * (2 * turn - 1),
+            squash=1 - warped * self.foreshortening * squash,
             color=(brightness, contrast, saturation),
         )
 

@@ -55,6 +55,10 @@ class Host(ABC):
         """Run a layer on tokens of which the first `num_prompts` are prompts."""
         return self.blocks[index](tokens), context
 
+    @property
+    def widths(self) -> list[int]:
+        return [self.width(index) for index in range(len(self.blocks))]
+
     def stage_starts(self) -> list[int]:
         """The layers that get new prompts at the block level: by default, each quarter's first."""
         return sorted({quarter * len(self.blocks) // 4 for quarter in range(4)})

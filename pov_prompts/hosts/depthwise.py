@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 Sizes = Sequence[int]
 
@@ -28,7 +29,8 @@ def _input_gradient(
     if max(stride) > 1:
         unstrided = [n + 2 * p - k + 1 for n, p, k in zip(size, padding, kernel, strict=True)]
         spread = grad.new_zeros(grad.shape[0], *unstrided, grad.shape[1]).movedim(-1, 1)
-        spread[(..., *(slice(None, None, s) for s in stride))] = grad
+        every: Any = (..., *(slice(None, None, s) for s in stride))
+        spread[every] = grad
         grad = spread
     flipped = weight.flip(list(range(2, weight.ndim)))
     rest = [k - 1 - p for k, p in zip(kernel, padding, strict=True)]
@@ -45,11 +47,11 @@ def _weight_gradient(
         sums = []
         for corner in product(*map(range, kernel)):
             steps = zip(corner, stride, grad.shape[2:], strict=True)
-            window = x[(..., *(slice(c, c + s * (n - 1) + 1, s) for c, s, n in steps))]
-            sums.append((window * grad).sum(axes))
+            window: Any = (..., *(slice(c, c + s * (n - 1) + 1, s) for c, s, n in steps))
+            sums.append((x[window] * grad).sum(axes))
         return torch.stack(sums, 1).view(shape)
     if x.ndim == 4:
-        return torch.nn.grad.conv2d_weight(x, shape, grad, stride, padding, groups=shape[0])
+        return conv2d_weight(x, shape, grad, stride, padding, groups=shape[0])
     # Only the 2-D kernel is fast, so frames go into the batch, once for each offset in time.
     frames = F.pad(x.movedim(1, -1), [0] * 6 + [padding[0]] * 2)
     flat = grad.movedim(1, -1).flatten(0, 1).movedim(-1, 1)
@@ -68,7 +70,7 @@ class _Depthwise(torch.autograd.Function):
         return _convolve(x, weight, stride, padding)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         size, stride, padding = ctx.geometry
         grad = grad.movedim(1, -1).contiguous().movedim(-1, 1)

@@ -1,6 +1,6 @@
 """Running a host's layers with extra tokens in front."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +9,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pov_prompts.hosts.cpu import fast_kernels
+from pov_prompts.updates import apply_update
 
 if TYPE_CHECKING:
     from pov_prompts.hosts.base import Host
-
-
-def _run_block(host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
-    with fast_kernels(tokens):
-        return host.run_block(index, tokens, context, held)
 
 
 @dataclass
@@ -25,11 +21,13 @@ class Layers:
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
+        updates: For each layer, if any, the pair of matrices that `apply_update` takes.
         passes: How many times the batch goes through, side by side, after one run of the stem.
         checkpointing: Whether to recompute each layer in the backward pass.
     """
 
     prompts: Mapping[int, Tensor] = field(default_factory=dict)
+    updates: Sequence[tuple[Tensor, Tensor]] = ()
     passes: int = 1
     checkpointing: bool = False
 
@@ -46,9 +44,15 @@ class Layers:
                 tokens, held = torch.cat([new, tokens[:, held:]], 1), new.shape[1]
             step = (host, index, tokens, context, held)
             if self.checkpointing and torch.is_grad_enabled():
-                tokens, context = checkpoint(_run_block, *step, use_reentrant=False)
+                tokens, context = checkpoint(self._run_block, *step, use_reentrant=False)
             else:
-                tokens, context = _run_block(*step)
+                tokens, context = self._run_block(*step)
             if trace is not None:
                 trace.append(tokens[:, held:])
         return tokens[:, held:]
+
+    def _run_block(self, host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
+        if self.updates:
+            tokens = apply_update(tokens, *self.updates[index])
+        with fast_kernels(tokens):
+            return host.run_block(index, tokens, context, held)

@@ -1,6 +1,8 @@
 """Results as tables in the terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import mean, stdev
 from typing import Any
 
 from rich import box
@@ -18,11 +20,14 @@ def _console() -> Console:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str] = ()
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    notes: Iterable[str] = (),
+    text_columns: int = 1,
 ) -> None:
     """Print a table that is also valid Markdown, with notes below it."""
     columns = [
-        Column(name, justify="right" if i else "left", overflow="fold")
+        Column(name, justify="left" if i < text_columns else "right", overflow="fold")
         for i, name in enumerate(header)
     ]
     table, console = Table(*columns, box=box.MARKDOWN, show_edge=False), _console()
@@ -76,6 +81,33 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     print_table(*score_rows(scores), score_notes(scores))
+
+
+def print_comparison(results: Sequence[Mapping[str, Any]]) -> None:
+    """A row for each protocol, method and view, with the mean and deviation over seeds."""
+    groups = defaultdict(list)
+    for result in results:
+        groups[result["protocol"], result["method"], result["view"]].append(result)
+    columns = [
+        (part, top) for part in ("action", "verb", "noun") for top in "15" if part in results[0]
+    ]
+
+    def cell(shares: list[float]) -> str:
+        spread = f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else ""
+        return f"{100 * mean(shares):.1f}{spread}"
+
+    protocols = list(dict.fromkeys(protocol for protocol, _, _ in groups))
+    rows = [
+        [*key, *(cell([result[part][f"top{top}"] for result in group]) for part, top in columns)]
+        for key, group in sorted(
+            groups.items(), key=lambda item: (protocols.index(item[0][0]), item[0][2])
+        )
+    ]
+    seeds = len({result["seed"] for result in results})
+    notes = [f"In percent: the mean ± standard deviation over {seeds} seed{'s' * (seeds > 1)}."]
+    notes += dict.fromkeys(f"Leak: {leak}" for result in results for leak in result["leaks"])
+    header = ["protocol", "method", "view", *(f"{part} top-{top}" for part, top in columns)]
+    print_table(header, rows, notes + [SYNTHETIC] * results[0]["synthetic"], text_columns=3)
 
 
 def print_predictions(results: Iterable[Mapping[str, Any]]) -> None:

@@ -11,9 +11,7 @@ from typing import Any, Self, get_args
 
 from pov_prompts.errors import InputError, listed
 
-METHODS = ("auto", "pairs", "self-training", "labels", "infomax", "finetune", "tent", "shot", "aad")
-"""The ways to adapt to a new camera."""
-
+_METHODS = ("pairs", "unlabelled", "labels", "paper", "infomax", "finetune", "tent", "shot", "aad")
 _RECIPES = resources.files("pov_prompts.runs") / "recipes"
 
 
@@ -62,6 +60,9 @@ class Settings:
     checkpointing: bool = setting(False, "Recompute activations, to save memory.")
     flip: bool | None = setting(None, "Mirror clips; by default, unless labels say left or right.")
     min_scale: float = setting(0.7, "The least share of the picture in a crop.", span=(0.01, 1))
+    simulated_views: float | None = setting(
+        None, "The share of clips to turn and foreshorten; by default, half.", span=(0, 1)
+    )
     seed: int = setting(0, "The same seed gives the same result.", span=(0, 2**32))
 
     def __post_init__(self) -> None:
@@ -87,7 +88,7 @@ class Settings:
         ]:
             raise InputError(f"{source}: {listed(stray)} must be under [train] or [adapt].")
         known = {item.name: item for item in fields(cls)}
-        values = {}
+        values: dict[str, Any] = {}
         for key, value in sections.get(cls.SECTION, {}).items():
             name = key.lower().replace("-", "_")
             if name not in known or name in values:
@@ -98,13 +99,9 @@ class Settings:
             if kind_of(known[name].type) is str and isinstance(value, list | int):
                 value = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             values[name] = value
-        given = values | dict(flags)
-        return cls(
-            **{
-                k: v.lower() if isinstance(v, str) and known[k].metadata["choices"] else v
-                for k, v in given.items()
-            }
-        )
+        values |= flags
+        choices = (name for name in values if known[name].metadata["choices"])
+        return cls(**values | {name: str(values[name]).lower() for name in choices})
 
 
 @dataclass(frozen=True)
@@ -128,6 +125,7 @@ class TrainSettings(Settings):
     tokens: int = setting(2, "For each view at each prompted layer.", span=(1, 1024))
     level: str = setting("block", "model, block, layer, or layers such as 0,3.")
     joint: str = setting("mean", "How unseen cameras' prompts are made.", choices=("mean", "sum"))
+    shared_prompt: bool = setting(False, "Ignore the views: one prompt serves all cameras.")
     prompt_dropout: float = setting(0.0, "On the view prompts.", span=(0, 0.9))
     cross_view: str = setting("sampled", "Which other views to match.", choices=("sampled", "all"))
     cross_view_weight: float = setting(0.001, "0 turns the cross-view loss off.")
@@ -150,7 +148,14 @@ class TrainSettings(Settings):
 class AdaptSettings(Settings):
     SECTION = "adapt"
 
-    method: str = setting("auto", "auto picks pairs, self-training or labels.", choices=METHODS)
+    method: str = setting(
+        "auto",
+        f"One of {', '.join(_METHODS)}. auto picks among the first three.",
+        choices=("auto", *_METHODS),
+    )
+    rank: int | None = setting(
+        None, "Of the view's update; 0 gives it only tokens.", span=(0, 1024)
+    )
     shots: int | None = setting(None, "Read the labels of this many clips a class.", span=(1, 1e6))
     diversity: float = setting(1.0, "The pull towards even classes; 0 turns it off.")
 

@@ -1,10 +1,13 @@
 """Training a run from a manifest: stage 1 learns the actions, and stage 2 the views."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
 from pov_prompts.backbones import load_backbone
 from pov_prompts.backbones.load import TINY
@@ -22,12 +25,14 @@ from pov_prompts.training.objectives import LearnActions, LearnViews
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.weights.install import new_classifier
 from pov_prompts.weights.origin import origin_of
+from pov_prompts.wrapper import PromptedModel
 from pov_prompts.wrapping import wrap_with_view_prompts
 
 FROM_SCRATCH = Budget(1e-3, clips=100_000, fewest=20, most=200)
 FINE_TUNING = Budget(3e-4, clips=20_000, fewest=5, most=50)
 LORA = Budget(2e-3, clips=20_000, fewest=5, most=50)
 VIEWS = Budget(0.01, clips=3_000, fewest=1, most=20)
+SHARED_VIEW = "any camera"
 MASK_SHARE = 20 / 224
 
 
@@ -44,6 +49,37 @@ def source_rows(manifest: Manifest, settings: TrainSettings) -> Manifest:
 def _class_parts(rows: Sequence[Row], classes: Sequence[str]) -> list[list[str]] | None:
     parts = {row.label: [row.verb, row.noun] for row in rows if row.verb and row.noun}
     return [parts[name] for name in classes] if parts.keys() >= set(classes) else None
+
+
+def _wrap(
+    backbone: nn.Module,
+    source: Manifest,
+    settings: TrainSettings,
+    classes: Sequence[str],
+    **options: Any,
+) -> PromptedModel:
+    model = wrap_with_view_prompts(
+        backbone,
+        [SHARED_VIEW] if settings.shared_prompt else source.views,
+        num_tokens=settings.tokens,
+        level=settings.level.lower()
+        if settings.level.isalpha()
+        else settings.numbers("level", int),
+        joint=settings.joint,
+        dropout=settings.prompt_dropout,
+        classes=classes,
+        **options,
+    )
+    model.gradient_checkpointing = settings.checkpointing
+    return model
+
+
+def rewrapped(run: Run, source: Manifest, settings: TrainSettings) -> Run:
+    """A copy of a run's trained backbone with new prompts, to repeat stage 2 on."""
+    torch.manual_seed(settings.seed)
+    model = _wrap(copy.deepcopy(run.model.backbone), source, settings, run.classes)
+    model.class_parts = run.model.class_parts
+    return Run(model, footprint=run.footprint)
 
 
 def start_run(source: Manifest, settings: TrainSettings) -> Run:
@@ -71,20 +107,14 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
     if settings.stage == "all" and settings.masks != "off" and any(r.boxes for r in source.rows):
         side = settings.mask_size or max(1, round(MASK_SHARE * min(preprocessing.size)))
         masks = MaskPrompts(side, settings.masks)
-    model = wrap_with_view_prompts(
+    model = _wrap(
         backbone,
-        source.views,
-        num_tokens=settings.tokens,
-        level=settings.level.lower()
-        if settings.level.isalpha()
-        else settings.numbers("level", int),
-        joint=settings.joint,
-        dropout=settings.prompt_dropout,
+        source,
+        settings,
+        known if keeps_head else labels,
         masks=masks,
         train_head=not keeps_head,
-        classes=known if keeps_head else labels,
     )
-    model.gradient_checkpointing = settings.checkpointing
     if settings.lora:
         model.add_lora(settings.lora)
     model.class_parts = _class_parts(respelled(source, model).rows, model.classes or ())
@@ -126,7 +156,8 @@ class Training:
             epochs=settings.view_epochs,
             learning_rate=settings.view_learning_rate,
         )
-        view_ids = model.view_prompts.ids([row.view for row in self.rows], len(self.rows))
+        views = [SHARED_VIEW if settings.shared_prompt else row.view for row in self.rows]
+        view_ids = model.view_prompts.ids(views, len(views))
         new_head = settings.stage == "views" and any(
             p.requires_grad for p in model.backbone.parameters()
         )

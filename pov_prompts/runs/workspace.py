@@ -9,11 +9,24 @@ from pathlib import Path
 
 from pov_prompts.data.manifest import Row
 from pov_prompts.errors import InputError
-from pov_prompts.files import new_file, refuse_existing
+from pov_prompts.files import refuse_existing
 from pov_prompts.runs.run import RUN_FILES, Run
 from pov_prompts.training.runtime import Runtime
 
 UNFINISHED = ".unfinished"
+
+
+def identity(recipe: object, rows: Sequence[Row]) -> str:
+    """A name that changes with the recipe, the rows or their files' sizes, but not their folder."""
+    digest = hashlib.sha256(repr(recipe).encode())
+    for row in rows:
+        sizes = [file.stat().st_size for file in (row.video, row.boxes) if file]
+        digest.update(repr((replace(row, video=Path(row.video.name), boxes=None), sizes)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _state_in(out: Path) -> list[Path]:
+    return list((out / UNFINISHED).glob("*/*.safetensors"))
 
 
 @dataclass
@@ -24,29 +37,15 @@ class Job:
 
     def checkpoints(self, recipe: object, rows: Sequence[Row]) -> Path:
         """The folder for this job's state, which no job with another recipe or rows may pick up."""
-        digest = hashlib.sha256(repr(recipe).encode())
-        for row in rows:
-            boxes = row.boxes and row.boxes.stat().st_size
-            size = row.video.stat().st_size
-            digest.update(
-                repr((replace(row, video=Path(row.video.name), boxes=None), size, boxes)).encode()
-            )
-        folder = self.out / UNFINISHED
-        marker, has_state = folder / "job", any(folder.glob("*.safetensors"))
-        resumes = has_state and marker.read_text() == digest.hexdigest()
-        if has_state and not resumes and not self.overwrite:
+        folder = self.out / UNFINISHED / identity(recipe, rows)
+        others = {file.parent for file in _state_in(self.out)} - {folder}
+        if others and not self.overwrite:
             raise InputError(
                 f"{self.out} holds an unfinished job with other settings or data. Repeat that "
                 "command to finish it, choose another place, or discard it with --overwrite."
             )
-        self.runtime.accelerator.wait_for_everyone()
-        if resumes:
+        if any(folder.glob("*.safetensors")):
             self.runtime.say(f"Going on with the unfinished job in {self.out}.")
-        elif self.runtime.rank == 0:
-            shutil.rmtree(folder, ignore_errors=True)
-            with new_file(marker) as temporary:
-                temporary.write_text(digest.hexdigest())
-        self.runtime.accelerator.wait_for_everyone()
         return folder
 
     def save(self, run: Run) -> None:
@@ -64,7 +63,7 @@ def job_in(
     out: Path, overwrite: bool, precision: str, workers: int | None, tracker: str | None
 ) -> Iterator[Job]:
     """Refuse a folder that holds a result before any work is done, and run a tracker meanwhile."""
-    started = any((out / UNFINISHED).glob("*.safetensors"))
+    started = bool(_state_in(out))
     taken = RUN_FILES[-1:] if started else RUN_FILES
     refuse_existing(*(out / name for name in reversed(taken)), overwrite=overwrite)
     runtime = Runtime(precision, workers)

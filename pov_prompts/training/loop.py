@@ -147,7 +147,7 @@ def fit(
             keys, weights = zip(*_shares(len(items), epoch, schedule, runtime), strict=True)
             loader = DataLoader(
                 _Seeded(items),
-                batch_sampler=keys,  # type: ignore[arg-type]
+                batch_sampler=keys,
                 collate_fn=collate,
                 num_workers=runtime.workers,
                 pin_memory=runtime.device.type == "cuda",

@@ -1,0 +1,194 @@
+"""Adding a camera to a run."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pov_prompts.data.checks import footprint
+from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.errors import InputError, listed
+from pov_prompts.runs.plans import Budget, augmentation
+from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
+from pov_prompts.runs.run import Run
+from pov_prompts.runs.settings import AdaptSettings
+from pov_prompts.training import adaptation
+from pov_prompts.training.guard import reason_to_undo
+from pov_prompts.training.inference import infer
+from pov_prompts.training.runtime import Runtime
+
+RANK = 48
+MOST_UPDATE_BYTES = 950_000
+
+
+@dataclass(frozen=True)
+class Method:
+    """`ours` marks the methods that give the view an update and train on simulated views."""
+
+    objective: type[adaptation.Adaptation]
+    budget: Budget
+    ours: bool = False
+
+
+_SUPERVISED = {"clips": 12_000, "fewest": 5, "most": 100}
+METHODS = {
+    "pairs": Method(adaptation.Imitate, Budget(1e-2, **_SUPERVISED), ours=True),
+    "labels": Method(adaptation.Imitate, Budget(3e-3, **_SUPERVISED), ours=True),
+    "unlabelled": Method(adaptation.AnchoredInfoMax, Budget(1e-3, clips=2_000, most=10), ours=True),
+    "infomax": Method(adaptation.InfoMax, Budget(1e-2)),
+    "finetune": Method(adaptation.FineTune, Budget(1e-4, clips=2_000, fewest=5, most=30)),
+    "tent": Method(adaptation.Tent, Budget(1e-3)),
+    "shot": Method(adaptation.Shot, Budget(3e-5)),
+    "aad": Method(adaptation.AaD, Budget(3e-5)),
+}
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A method and the rows that it learns from. They have labels only if it may read them.
+
+    Attributes:
+        teachers: For `pairs`, the known cameras' rows of the same events.
+    """
+
+    view: str
+    method: str
+    rows: list[Row]
+    teachers: list[Row]
+
+    def __str__(self) -> str:
+        sources = ", ".join(dict.fromkeys(row.view for row in self.teachers))
+        kind = "labelled" if self.rows[0].label else "unlabelled"
+        taught = f", taught by {sources} on the same events" if self.teachers else ""
+        return (
+            f"{self.view} by method '{self.method}', from {len(self.rows):,} {kind} clips{taught}"
+        )
+
+
+def _shots(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
+    by_label = defaultdict(list)
+    for row in rows:
+        by_label[row.label].append(row)
+    draw = random.Random(seed)
+    return [
+        row for group in by_label.values() for row in draw.sample(group, min(count, len(group)))
+    ]
+
+
+def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings) -> Lesson:
+    """Choose the method and its rows, and check their files."""
+    if speller(run.model.views)(view) in run.model.views:
+        raise InputError(
+            f"The run already has the view {view!r}: its views are {listed(run.model.views)}."
+        )
+    manifest = respelled(manifest, run.model)
+    target = manifest.select([view])
+    events = {row.event for row in target.rows if row.event}
+    teachers = [row for row in manifest.rows if row.view in run.model.views and row.event in events]
+    method = {
+        "auto": "labels" if settings.shots else "pairs" if teachers else "unlabelled",
+        "paper": "finetune" if settings.shots else "infomax",
+    }.get(settings.method, settings.method)
+    if bool(settings.shots) != (method in ("labels", "finetune")):
+        raise InputError("--shots and the methods 'labels' and 'finetune' need each other.")
+
+    if settings.shots:
+        rows = _shots(labelled(target).rows, settings.shots, settings.seed)
+    else:
+        rows = [replace(row, label=None, verb=None, noun=None) for row in target.rows]
+    if method != "pairs":
+        teachers = []
+    elif not teachers:
+        raise InputError(
+            f"'pairs' needs rows of {listed(run.model.views)} in {manifest.path} that share an "
+            f"'event' with rows of {view!r}."
+        )
+    else:
+        taught = {row.event for row in teachers}
+        rows = [row for row in rows if row.event in taught]
+    readable_rows(Manifest(manifest.path, rows + teachers))
+    return Lesson(view, method, rows, teachers)
+
+
+def _taught(run: Run, lesson: Lesson, runtime: Runtime) -> tuple[Tensor | None, Tensor | None]:
+    """What each clip's prediction and features should be, as far as that is known."""
+    if lesson.rows[0].label:
+        return F.one_hot(label_ids(lesson.rows, run.classes), len(run.classes)).float(), None
+    if not lesson.teachers:
+        return None, None
+    clips = run.clips(lesson.teachers, cache_bytes=0)
+    outputs = infer(run.model, clips, run.views_of(lesson.teachers), runtime)
+    by_event = defaultdict(list)
+    for index, row in enumerate(lesson.teachers):
+        by_event[row.event].append(index)
+    classes, features = (
+        torch.stack([table[by_event[row.event]].mean(0) for row in lesson.rows])
+        for table in (outputs.probabilities, outputs.features)
+    )
+    return classes, features
+
+
+def _rank(run: Run, method: Method, settings: AdaptSettings) -> int:
+    if settings.rank is not None or not method.ours:
+        return settings.rank or 0
+    if (updates := run.model.view_prompts.updates) is not None:
+        return updates.rank
+    return max(1, min(RANK, MOST_UPDATE_BYTES // (8 * sum(run.model.host.widths)) - 1))
+
+
+def adapt(
+    run: Run,
+    lesson: Lesson,
+    settings: AdaptSettings,
+    runtime: Runtime,
+    checkpoints: Path | None = None,
+) -> None:
+    """Add the lesson's view to `run`, in place, starting from the joint prompt.
+
+    If a method that reads no labels has plainly done harm, the view keeps its starting point.
+    """
+    model, method, view = run.model, METHODS[lesson.method], lesson.view
+    runtime.say(f"Adapting to {lesson}.")
+    torch.manual_seed(settings.seed)
+    model.add_view(view, rank=_rank(run, method, settings))
+    model.gradient_checkpointing = settings.checkpointing
+    schedule = method.budget.schedule(settings, len(lesson.rows))
+    plain = run.clips(lesson.rows)
+    start = infer(model, plain, [view] * len(plain), runtime).probabilities
+    target = adaptation.Target(
+        view,
+        plain,
+        runtime,
+        schedule.epochs,
+        start,
+        settings.diversity,
+        *_taught(run, lesson, runtime),
+    )
+    objective = method.objective(model, target)
+    saved = {p: p.detach().clone() for p in model.parameters() if p.requires_grad}
+    clips = run.clips(
+        lesson.rows, augmentation=augmentation(settings, run.classes, simulate=method.ours)
+    )
+    stage = f"adapting {view}"
+    run.learn(stage, objective, clips, schedule, runtime, checkpoints)
+
+    reason = (
+        None
+        if settings.shots
+        else reason_to_undo(start, target.outputs(model).probabilities, target.classes)
+    )
+    if reason:
+        for parameter, values in saved.items():
+            parameter.data.copy_(values)
+        runtime.say(f"Warning: {reason}, so {view} keeps its starting point, the joint prompt.")
+    model.backbone.requires_grad_(False)
+    run.metrics[stage] |= {"method": lesson.method, "undone": reason}
+    run.metrics.pop("scores", None)
+    run.settings[stage] = asdict(settings)
+    for kind, hashes in footprint(lesson.rows + lesson.teachers).items():
+        run.footprint[kind] = sorted({*run.footprint.get(kind, ()), *hashes})

@@ -1,0 +1,42 @@
+"""Telling, without labels, that adapting has done harm."""
+
+from torch import Tensor
+
+COLLAPSED = 0.95
+SURE = 0.7
+MOST_OVERTURNED = 0.25
+
+
+def is_sure(probabilities: Tensor) -> Tensor:
+    return probabilities.amax(1) > SURE
+
+
+def familiarity(probabilities: Tensor) -> float:
+    """0 for a camera on which up to a quarter of the predictions are sure, rising to 1 at half.
+
+    On a strange camera even the sure predictions may be wrong.
+    """
+    return (4 * is_sure(probabilities).float().mean() - 1).clamp(0, 1).item()
+
+
+def _largest_share(probabilities: Tensor) -> float:
+    return probabilities.argmax(1).bincount().max().item() / len(probabilities)
+
+
+def _agreement(first: Tensor, second: Tensor) -> float:
+    return (first.argmax(1) == second.argmax(1)).float().mean().item()
+
+
+def reason_to_undo(before: Tensor, after: Tensor, taught: Tensor | None = None) -> str | None:
+    """Compare `[N, K]` probabilities for the target's clips, with its teachers' if it had any."""
+    if taught is not None:
+        worse = _agreement(after, taught) < _agreement(before, taught)
+        return "it agrees less with the other cameras than before" if worse else None
+    if _largest_share(after) > COLLAPSED >= _largest_share(before):
+        return f"predictions collapsed, with {_largest_share(after):.0%} in one class"
+    if familiarity(before) == 1:
+        sure = is_sure(before)
+        overturned = 1 - _agreement(before[sure], after[sure])
+        if overturned > MOST_OVERTURNED:
+            return f"it overturned {overturned:.0%} of the confident predictions"
+    return None

@@ -1,0 +1,104 @@
+"""The loop, and the scores."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from pov_prompts.data.manifest import Row
+from pov_prompts.errors import TrainingError
+from pov_prompts.training.loop import Objective, Schedule, fit
+from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.scores import score, wilson_interval
+
+SCHEDULE = Schedule(epochs=4, batch_size=4, learning_rate=0.1)
+
+
+class Line(Objective):
+    def __init__(self, dropout=0.0, fail_in=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers, self.fail_in = nn.Sequential(nn.Dropout(dropout), nn.Linear(2, 1)), fail_in
+
+    def start_epoch(self, epoch):
+        self.scale = torch.nan if epoch == self.fail_in else 1.0
+
+    def forward(self, batch):
+        return self.scale * (self.layers(batch["x"])[:, 0] - batch["x"].sum(1)).square().mean()
+
+
+class Noisy:
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return {"x": torch.randn(2) + index / 10}
+
+
+def fitted(objective, schedule=SCHEDULE, workers=0, **options):
+    losses = fit(objective, Noisy(), schedule, Runtime("float32", workers), **options)
+    return {"losses": torch.tensor(losses), **objective.state_dict()}
+
+
+def test_the_rate_rises_then_follows_a_cosine():
+    schedule = replace(SCHEDULE, warmup=0.2, floor=0.0)
+    factors = [schedule.rate_factor(step, 10) for step in (0, 1, 2, 6)]
+    assert factors == pytest.approx([1 / 3, 2 / 3, 1, 0.5])
+
+
+def test_the_loss_falls_whatever_the_workers_or_accumulation():
+    expected = fitted(Line())
+    assert expected["losses"][-1] < expected["losses"][0] / 2
+    torch.testing.assert_close(fitted(Line(), workers=1), expected)
+    for parts in (3, 6):
+        torch.testing.assert_close(fitted(Line(), replace(SCHEDULE, accumulation=parts)), expected)
+
+
+def test_a_loss_that_is_not_finite_stops_with_a_state_to_go_on_from(tmp_path):
+    file = tmp_path / "state.safetensors"
+    with pytest.raises(TrainingError, match=r"not finite in epoch 3.*after epoch 2"):
+        fitted(Line(0.3, fail_in=2), checkpoint=file)
+    resumed = fitted(Line(0.3, fail_in=0), checkpoint=file)
+    torch.testing.assert_close(resumed, fitted(Line(0.3)), atol=0, rtol=0)
+
+
+def row(view, label, event=None, **parts):
+    return Row(Path("clip.mp4"), view, label, event=event, **parts)
+
+
+def test_per_view_and_fused_scores_are_separate():
+    rows = [row(view, "yes", "one") for view in "abc"]
+    probabilities = torch.tensor([[0.9, 0.1], [0.4, 0.6], [0.4, 0.6]])
+    scores = score(rows, probabilities, probabilities.flip(1), ["yes", "no"])
+    assert [entry["action"]["top1"] for entry in scores["views"].values()] == [1, 0, 0]
+    assert scores["all"]["action"]["top1"] == pytest.approx(1 / 3)
+    assert scores["all"]["unprompted"]["top1"] == pytest.approx(2 / 3)
+    fused = scores["fused"]
+    assert (fused["rule"], fused["events"], fused["action"]["top1"]) == ("mean probability", 1, 1)
+
+
+def test_verbs_nouns_top5_and_mean_class_by_hand():
+    parts = [[verb, noun] for verb in ("take", "put") for noun in ("cup", "pen", "box")]
+    classes = [" ".join(pair) for pair in parts]
+    rows = [
+        row("a", None, verb=v, noun=n) for v, n in [parts[0], parts[0], parts[5], ("take", "mug")]
+    ]
+    probabilities = (
+        torch.tensor([[30, 1, 2, 25, 22, 20], [90, 4, 3, 2, 1, 0], *[[50, 9, 8, 7, 6, 0]] * 2])
+        / 100
+    )
+    entry = score(rows, probabilities, probabilities, classes, parts)["all"]
+    assert [entry["action"][key] for key in ("top1", "top5", "mean_class")] == pytest.approx(
+        [0.5, 0.5, 1 / 3]
+    )
+    assert (entry["verb"]["top1"], entry["noun"]["top1"], entry["noun"]["top5"]) == (0.5, 0.5, 0.75)
+
+
+def test_the_interval_is_scipys():
+    from scipy.stats import binomtest
+
+    for hits, count in [(0, 5), (36, 72), (9, 10)]:
+        expected = binomtest(hits, count).proportion_ci(method="wilson")
+        assert wilson_interval(hits / count, count) == pytest.approx(expected, abs=1e-4)
