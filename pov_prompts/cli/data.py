@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pov_prompts.cli.options import OutFile, Overwrite, Views
+from pov_prompts.runs.settings import split_names
+
 if TYPE_CHECKING:
     from pov_prompts.data.manifest import Manifest, Row
 
@@ -17,9 +20,6 @@ Annotations = Annotated[Path, typer.Argument(help="One split's annotation file."
 Root = Annotated[
     Path, typer.Option(help="The folder of videos or frames.", file_okay=False, resolve_path=True)
 ]
-Out = Annotated[Path, typer.Option(help="The file to write.", dir_okay=False)]
-Views = Annotated[str | None, typer.Option(help="Keep only these cameras, such as cam0,cam1.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
 
 
 def check(
@@ -54,29 +54,27 @@ def check(
 def _print_summary(manifest: "Manifest") -> None:
     from collections import defaultdict
 
-    from rich.console import Console
-    from rich.table import Column, Table
+    from pov_prompts.report.tables import print_table
 
     by_view = defaultdict(list)
     for row in manifest.rows:
         by_view[row.view].append(row)
-    counts = ("clips", "labelled", "classes", "events", "with boxes")
-    table = Table("view", *(Column(name, justify="right") for name in counts), box=None)
+    lines = []
     for view, rows in by_view.items():
         labels = [row.label for row in rows if row.label]
         events = {row.event for row in rows if row.event}
         boxed = sum(row.boxes is not None for row in rows)
         numbers = (len(rows), len(labels), len(set(labels)), len(events), boxed)
-        table.add_row(view, *(f"{number:,}" for number in numbers))
+        lines.append([view, *(f"{number:,}" for number in numbers)])
     typer.echo(manifest.path)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    print_table(["view", "clips", "labelled", "classes", "events", "with boxes"], lines)
 
 
 @importer.command()
 def assembly101(
     annotations: Annotations,
     root: Root,
-    out: Out,
+    out: OutFile,
     views: Views = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -90,7 +88,7 @@ def assembly101(
 def pov_assembly101(
     annotations: Annotations,
     root: Root,
-    out: Out,
+    out: OutFile,
     actions: Annotated[
         Path | None,
         typer.Option(help="The file of action names, if it is not beside or above the list."),
@@ -108,7 +106,7 @@ def pov_assembly101(
 def h2o(
     annotations: Annotations,
     root: Root,
-    out: Out,
+    out: OutFile,
     views: Views = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -122,7 +120,7 @@ def h2o(
 def pov_h2o(
     annotations: Annotations,
     root: Root,
-    out: Out,
+    out: OutFile,
     views: Views = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -136,7 +134,7 @@ def pov_h2o(
 def epic_kitchens(
     annotations: Annotations,
     root: Root,
-    out: Out,
+    out: OutFile,
     views: Views = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -150,7 +148,7 @@ def epic_kitchens(
 def charades_ego(
     annotations: Annotations,
     root: Root,
-    out: Out,
+    out: OutFile,
     classes: Annotated[Path | None, typer.Option(help="A file of 'c000 name' lines.")] = None,
     views: Views = None,
     overwrite: Overwrite = False,
@@ -164,7 +162,7 @@ def charades_ego(
 @importer.command()
 def folders(
     root: Annotated[Path, typer.Argument(help="The folder of views.", resolve_path=True)],
-    out: Out,
+    out: OutFile,
     synchronized: Annotated[
         bool, typer.Option("--synchronized", help="Clips of one label and name are one event.")
     ] = False,
@@ -180,7 +178,7 @@ def folders(
 @importer.command("100doh")
 def detections(
     table: Annotated[Path, typer.Argument(help="One video's detections, as CSV.")],
-    out: Out,
+    out: OutFile,
     fps: Annotated[float, typer.Option(help="The rate at which the table's frames count.")],
     width: Annotated[int, typer.Option(help="Of the pictures that the detector saw.", min=1)],
     height: Annotated[int, typer.Option(help="Of the pictures that the detector saw.", min=1)],
@@ -205,7 +203,7 @@ def _write(rows: "list[Row]", source: Path, out: Path, views: str | None, overwr
     if not rows:
         raise InputError(f"{source} lists no clips.")
     if views:
-        rows = Manifest(source, rows).select(view.strip() for view in views.split(",")).rows
+        rows = Manifest(source, rows).select(split_names(views)).rows
     write_manifest(out, rows, overwrite=overwrite)
     _print_summary(Manifest(out, rows))
     videos = dict.fromkeys(row.video for row in rows)

@@ -88,10 +88,8 @@ def report(
     run: options.RunName,
     manifest: options.ManifestPath,
     out: options.OutFile,
-    views: Annotated[str | None, typer.Option(help="Report only on these cameras.")] = None,
-    skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Leave out unreadable rows.")
-    ] = False,
+    views: options.Views = None,
+    skip_bad: options.SkipBad = False,
     overwrite: options.Overwrite = False,
     precision: options.Precision = "auto",
     workers: options.Workers = None,

@@ -102,7 +102,7 @@ def find_leaks(footprint: Mapping[str, Sequence[str]], rows: Iterable[Row]) -> l
     for row in rows:
         for kind, identity in _identities(row, content):
             if identity in seen[kind]:
-                name = str(row.video) if kind == "clip" else getattr(row, kind)
+                name = row.name if kind == "clip" else getattr(row, kind)
                 leaks.append(Leak(kind, name, row))
                 break
     return leaks

@@ -51,6 +51,14 @@ class Row:
         if self.label is None and self.verb and self.noun:
             object.__setattr__(self, "label", f"{self.verb} {self.noun}")
 
+    @property
+    def name(self) -> str:
+        """The video's path from its manifest's folder, or else its file name; safe to share."""
+        folder = self.source and self.source.parent.resolve()
+        if folder and self.video.is_relative_to(folder):
+            return self.video.relative_to(folder).as_posix()
+        return self.video.name
+
     def locate(self, message: object) -> str:
         """Start a message with the row's place in its manifest, if it has one."""
         place = f"{self.source}, " if self.source else ""

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from pov_prompts.data.checks import describe_leaks, find_leaks
 from pov_prompts.data.footage import sample_times
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.row_video import open_row
@@ -31,7 +29,6 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
     """The page's text. Videos are named from the manifest's folder, never by an absolute path."""
     rows, outputs, classes = evaluation.rows, evaluation.outputs, run.classes
     assert outputs.unprompted is not None
-    folder = manifest.parent.resolve()
     truths, views = [str(row.label) for row in rows], [row.view for row in rows]
     predicted, unprompted = (
         [classes[index] for index in probabilities.argmax(1).tolist()]
@@ -41,17 +38,11 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
     def examples(right: bool) -> list[dict[str, Any]]:
         members = [i for i, truth in enumerate(truths) if (truth == predicted[i]) == right]
         return [
-            _example(rows[i], folder, classes, outputs.probabilities[i].numpy())
+            _example(rows[i], classes, outputs.probabilities[i].numpy())
             for i in figures.take_turns(views, members, EXAMPLES)
         ]
 
     scores = evaluation.scores
-    if scores["leaks"]:
-        leaks = [
-            replace(leak, name=_name(leak.row, folder)) if leak.kind == "clip" else leak
-            for leak in find_leaks(run.footprint, rows)
-        ]
-        scores = scores | {"leaks": describe_leaks(leaks)}
     notes = score_notes(scores)
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -73,18 +64,11 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
     )
 
 
-def _name(row: Row, folder: Path) -> str:
-    inside = row.video.is_relative_to(folder)
-    return row.video.relative_to(folder).as_posix() if inside else row.video.name
-
-
-def _example(
-    row: Row, folder: Path, classes: Sequence[str], probabilities: np.ndarray
-) -> dict[str, Any]:
+def _example(row: Row, classes: Sequence[str], probabilities: np.ndarray) -> dict[str, Any]:
     best = np.argsort(-probabilities, kind="stable")[:3]
     return {
         "row": row,
-        "name": _name(row, folder),
+        "name": row.name,
         "picture": _animation(row),
         "predictions": [(classes[index], 100 * probabilities[index]) for index in best],
     }
