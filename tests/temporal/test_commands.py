@@ -124,6 +124,8 @@ def test_sentences_are_grounded():
         ({"video": "narrow.npy"}, "3 channels, not 12"),
         ({"start": 300, "end": 330}, "outside train0.npy"),
         ({"activity": "coffee"}, "more than one activity"),
+        ({"video": "train1.npy", "activity": "Tea"}, "Spell it one way"),
+        ({"start": ""}, "needs a start and an end"),
         ({"fps": 5}, "more than one fps"),
         ({"end": "soon"}, "not a number"),
     ],

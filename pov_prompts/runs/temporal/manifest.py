@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pov_prompts.data.footage import OVERRUN
-from pov_prompts.data.manifest import Row, read_manifest
+from pov_prompts.data.manifest import Row, _Names, read_manifest
 from pov_prompts.errors import InputError, listed
 from pov_prompts.files import PathLike
 from pov_prompts.runs.temporal.text import embed_sentences
@@ -47,16 +47,20 @@ def read_videos(
         )
     pairs = not unpaired if pairs is None else pairs
 
-    videos = []
+    videos, activities = [], _Names("activity")
     for rows, actions in zip(by_video.values(), told, strict=True):
         features = _features(rows, rate, channels)
         channels = features.values.shape[1]
+        if len(actions) > 1 and (untimed := [r for r in actions if None in (r.start, r.end)]):
+            raise InputError(
+                untimed[0].locate("each of a video's actions needs a start and an end.")
+            )
         segments = [_segment(row, features, pairs) for row in actions]
         videos.append(
             Video(
                 features,
                 segments,
-                _shared(rows, "activity", [r.extra.get("activity") for r in rows]),
+                _shared(rows, "activity", [_activity(r, activities) for r in rows]),
             )
         )
     if text_encoder is None:
@@ -71,6 +75,13 @@ def read_videos(
 def _name(row: Row) -> str:
     """Free text is no class: rows that have nothing else share one label."""
     return row.label or ("narrated" if row.extra.get("text") else "")
+
+
+def _activity(row: Row, names: _Names) -> str | None:
+    try:
+        return names[row.extra.get("activity", "")]
+    except InputError as error:
+        raise InputError(row.locate(f"{error}.")) from error
 
 
 def _shared(rows: list[Row], column: str, cells: list[T | None]) -> T | None:
