@@ -128,7 +128,7 @@ def _check_time_columns(table: Table) -> None:
         )
 
 
-class _Names(dict[str, str | None]):
+class Names(dict[str, str | None]):
     """The names in one column. Refuses a second spelling of the same name."""
 
     def __init__(self, column: str) -> None:
@@ -151,7 +151,7 @@ class _Names(dict[str, str | None]):
 def _row_parser(table: Table, require_view: bool) -> Callable[[int, dict[str, str]], Row]:
     folder = table.path.parent.resolve()
     others = [name for name in table.columns if name and name not in COLUMNS]
-    views, labels, verbs, nouns = map(_Names, ("view", "label", "verb", "noun"))
+    views, labels, verbs, nouns = map(Names, ("view", "label", "verb", "noun"))
 
     @cache
     def locate(text: str) -> Path:

@@ -28,10 +28,10 @@ from pov_prompts.weights.origin import origin_of
 from pov_prompts.wrapper import PromptedModel
 from pov_prompts.wrapping import wrap_with_view_prompts
 
-FROM_SCRATCH = Budget(1e-3, clips=100_000, fewest=20, most=200)
-FINE_TUNING = Budget(3e-4, clips=20_000, fewest=5, most=50)
+FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200)
+FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50)
 LORA = Budget(2e-3, clips=20_000, fewest=5, most=50)
-VIEWS = Budget(0.01, clips=3_000, fewest=1, most=20)
+VIEWS = Budget(0.01, clips=2_000, fewest=1, most=20)
 SHARED_VIEW = "any camera"
 MASK_SHARE = 20 / 224
 

@@ -1,14 +1,17 @@
 """The stages that learn from labelled clips of the source views."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor
 from torch.nn import functional as F
 
 from pov_prompts.losses import logits_of, view_tuning_loss
 from pov_prompts.training.inference import model_input
-from pov_prompts.training.loop import Objective
+from pov_prompts.training.loop import Objective, Schedule
 from pov_prompts.wrapper import PromptedModel
+
+LEAST_HEAD_RATE = 1e-3
 
 Batch = Mapping[str, Tensor]
 
@@ -28,6 +31,15 @@ class LearnActions(Objective):
         model.view_prompts.requires_grad_(False)
         if whole:
             model.backbone.requires_grad_(True)
+
+    def parameter_groups(self, schedule: Schedule) -> list[dict[str, Any]]:
+        """The head is new, so it learns fast even where a pretrained backbone learns slowly."""
+        classifier = self.model.host.classifier
+        head = [] if classifier is None else list(classifier.parameters())
+        groups, taken = super().parameter_groups(schedule), set(head)
+        for group in groups:
+            group["params"] = [p for p in group["params"] if p not in taken]
+        return [*groups, {"params": head, "lr": max(schedule.learning_rate, LEAST_HEAD_RATE)}]
 
     def forward(self, batch: Batch) -> Tensor:
         clips = self.model.apply_masks(model_input(self.model, batch["clip"]), batch.get("boxes"))

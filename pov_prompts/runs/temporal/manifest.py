@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pov_prompts.data.footage import OVERRUN
-from pov_prompts.data.manifest import Row, _Names, read_manifest
+from pov_prompts.data.manifest import Names, Row, read_manifest
 from pov_prompts.errors import InputError, listed
 from pov_prompts.files import PathLike
 from pov_prompts.runs.temporal.text import embed_sentences
@@ -47,7 +47,7 @@ def read_videos(
         )
     pairs = not unpaired if pairs is None else pairs
 
-    videos, activities = [], _Names("activity")
+    videos, activities = [], Names("activity")
     for rows, actions in zip(by_video.values(), told, strict=True):
         features = _features(rows, rate, channels)
         channels = features.values.shape[1]
@@ -77,7 +77,7 @@ def _name(row: Row) -> str:
     return row.label or ("narrated" if row.extra.get("text") else "")
 
 
-def _activity(row: Row, names: _Names) -> str | None:
+def _activity(row: Row, names: Names) -> str | None:
     try:
         return names[row.extra.get("activity", "")]
     except InputError as error:
