@@ -79,7 +79,7 @@ def adapt(
 
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for its files.")] = Path("pov-demo"),
-    epochs: Annotated[int, typer.Option(help="Of stage 1.", min=1)] = 40,
+    epochs: Annotated[int, typer.Option(help="Of stage 1.", min=1)] = 15,
     repeats: Annotated[int, typer.Option(help="Performances of each action.", min=2)] = 10,
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -28,18 +28,20 @@ MOST_UPDATE_BYTES = 950_000
 
 @dataclass(frozen=True)
 class Method:
-    """`ours` marks the methods that give the view an update and train on simulated views."""
+    """`updates` says whether the view gets a low-rank update by default."""
 
     objective: type[adaptation.Adaptation]
     budget: Budget
-    ours: bool = False
+    updates: bool = False
 
 
-_SUPERVISED = {"clips": 12_000, "fewest": 5, "most": 100}
+_SUPERVISED = {"clips": 9_000, "fewest": 5, "most": 100}
 METHODS = {
-    "pairs": Method(adaptation.Imitate, Budget(1e-2, **_SUPERVISED), ours=True),
-    "labels": Method(adaptation.Imitate, Budget(3e-3, **_SUPERVISED), ours=True),
-    "unlabelled": Method(adaptation.AnchoredInfoMax, Budget(1e-3, clips=2_000, most=10), ours=True),
+    "pairs": Method(adaptation.Imitate, Budget(1e-2, **_SUPERVISED), updates=True),
+    "labels": Method(adaptation.Imitate, Budget(3e-3, **_SUPERVISED), updates=True),
+    "unlabelled": Method(
+        adaptation.AnchoredInfoMax, Budget(1e-3, clips=2_000, most=10), updates=True
+    ),
     "infomax": Method(adaptation.InfoMax, Budget(1e-2)),
     "finetune": Method(adaptation.FineTune, Budget(1e-4, clips=2_000, fewest=5, most=30)),
     "tent": Method(adaptation.Tent, Budget(1e-3)),
@@ -134,7 +136,7 @@ def _taught(run: Run, lesson: Lesson, runtime: Runtime) -> tuple[Tensor | None, 
 
 
 def _rank(run: Run, method: Method, settings: AdaptSettings) -> int:
-    if settings.rank is not None or not method.ours:
+    if settings.rank is not None or not method.updates:
         return settings.rank or 0
     if (updates := run.model.view_prompts.updates) is not None:
         return updates.rank
@@ -171,9 +173,7 @@ def adapt(
     )
     objective = method.objective(model, target)
     saved = {p: p.detach().clone() for p in model.parameters() if p.requires_grad}
-    clips = run.clips(
-        lesson.rows, augmentation=augmentation(settings, run.classes, simulate=method.ours)
-    )
+    clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
     run.learn(stage, objective, clips, schedule, runtime, checkpoints)
 

@@ -34,7 +34,7 @@ ADAPTED = [  # Protocol, name and method.
 BASELINES = ("tent", "shot", "aad")
 ABLATIONS: dict[str, tuple[str, list[Any]]] = {
     "masks": ("masks", ["off", "hard", "soft"]),
-    "simulated-views": ("simulated_views", [0.0]),
+    "simulated-views": ("simulated_views", [0.0, 0.5]),
     "cross-view": ("cross_view_weight", [0.0, 0.001, 0.1]),
     "level": ("level", ["model", "block", "layer"]),
     "joint": ("joint", ["mean", "sum"]),

@@ -9,7 +9,6 @@ from pov_prompts.data.transforms import Augmentation
 from pov_prompts.runs.settings import Settings
 from pov_prompts.training.loop import Schedule
 
-SIMULATED_SHARE = 0.5
 _SIDED = re.compile(r"(?<![a-z])(left|right)(wards?)?(?![a-z])|clockwise", re.IGNORECASE)
 
 
@@ -42,13 +41,11 @@ def mirrors(settings: Settings, classes: Sequence[str]) -> bool:
     return not any(map(_SIDED.search, classes)) if settings.flip is None else settings.flip
 
 
-def augmentation(settings: Settings, classes: Sequence[str], simulate: bool = True) -> Augmentation:
-    """Crops, flips and simulated views. By default, labels with a side turn off the last two."""
-    flip, share = mirrors(settings, classes), settings.simulated_views
+def augmentation(settings: Settings, classes: Sequence[str]) -> Augmentation:
     return Augmentation(
-        flip=flip,
+        flip=mirrors(settings, classes),
         min_scale=settings.min_scale,
         rotation=180,
         foreshortening=0.5,
-        warp_share=SIMULATED_SHARE * (flip and simulate) if share is None else share,
+        warp_share=settings.simulated_views,
     )

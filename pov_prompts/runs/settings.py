@@ -60,8 +60,8 @@ class Settings:
     checkpointing: bool = setting(False, "Recompute activations, to save memory.")
     flip: bool | None = setting(None, "Mirror clips; by default, unless labels say left or right.")
     min_scale: float = setting(0.7, "The least share of the picture in a crop.", span=(0.01, 1))
-    simulated_views: float | None = setting(
-        None, "The share of clips to turn and foreshorten; by default, half.", span=(0, 1)
+    simulated_views: float = setting(
+        0.0, "The share of clips to turn by any angle, for ceiling cameras.", span=(0, 1)
     )
     seed: int = setting(0, "The same seed gives the same result.", span=(0, 2**32))
 
