@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -54,7 +55,10 @@ def new_files(
         staging = Path(temporary)
         yield staging
         written = [name for name in names if (staging / name).exists()]
+        # safetensors makes files that only their owner can read. The umask should decide.
+        (usual := staging / ".usual").touch()
         for name in written:
+            shutil.copymode(usual, staging / name)
             with (staging / name).open("rb+") as file:
                 os.fsync(file)
         for name in written:

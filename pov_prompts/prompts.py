@@ -72,6 +72,8 @@ class ViewPrompts(nn.Module):
         _check_names(views)
         if not 1 <= num_tokens <= MAX_TOKENS:
             raise InputError(f"num_tokens must be 1 to {MAX_TOKENS}, not {num_tokens}.")
+        if not 0 <= dropout < 1:
+            raise InputError(f"dropout must be from 0 to below 1, not {dropout}.")
         self.views = list(views)
         self.sources = list(views)
         self.widths = dict(widths)

@@ -101,6 +101,13 @@ def test_a_collapse_is_caught_and_undone(tiny_run, tiny_data, tmp_path, monkeypa
     assert json.loads((tmp_path / "metrics.json").read_text())["adapting c"]["undone"]
 
 
+def test_a_run_trained_without_mirroring_is_adapted_without(tiny_data, tmp_path):
+    manifest, options = tiny_data / "train.csv", ["--views", "a,b", "--no-flip", "--epochs", 1]
+    cli("train", manifest, *TINY, *options, "--out", tmp_path / "run")
+    adapt(tmp_path / "run", manifest, tmp_path / "new", "--epochs", 1)
+    assert json.loads((tmp_path / "new/settings.json").read_text())["adapting c"]["flip"] is False
+
+
 def test_the_guard_by_hand():
     mixed = torch.eye(4).repeat(10, 1)
     assert reason_to_undo(mixed, mixed) is None

@@ -36,6 +36,7 @@ def test_only_the_prompts_are_saved_and_they_come_back(name, tmp_path):
     model, clips = wrapped(name)
     model.save_pretrained(tmp_path)
     assert set(contents(tmp_path)) == {TENSORS, "config.json", "README.md"}
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
     assert all(key.startswith("views.") for key in load_file(tmp_path / TENSORS))
     loaded = load_view_prompts(build(name)[0], tmp_path)
     assert_equal(loaded(clips, [None, "top", "side"]), model(clips, [None, "top", "side"]))
@@ -129,6 +130,7 @@ def test_loading_into_a_wrapped_model_raises(saved):
         ({"num_tokens": 10**9}, "more prompts than"),
         ({"layers": [0, 1, 99]}, "level"),
         ({"update_views": ["top"], "update_rank": 10**9}, "more prompts than"),
+        ({"dropout": 7}, "dropout"),
         ({"sources": ["nobody"]}, "sources"),
         ({"mask_size": 10**6, "mask_kind": "hard"}, "size"),
         ({"classes": ["only"]}, "1 classes"),

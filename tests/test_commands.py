@@ -152,6 +152,13 @@ def test_stage_views_keeps_a_trained_backbone_and_its_head(tiny_run, tiny_data, 
     assert str(tiny_run) not in (tmp_path / "settings.json").read_text()
 
 
+def test_a_run_remembers_what_its_backbone_learned_from(tiny_run, tiny_data, tmp_path):
+    options = ["--backbone", tiny_run, "--stage", "views", "--epochs", 1, "--out", tmp_path]
+    cli("train", tiny_data / "test.csv", *options)
+    leaks = cli("evaluate", tmp_path, tiny_data / "train.csv", "--json").json["leaks"]
+    assert leaks[0].startswith("12 clips are the same footage")
+
+
 def test_lora_takes_the_place_of_full_tuning(tiny_run, tiny_data, tmp_path):
     train(tiny_data, tmp_path, "--backbone", tiny_run, "--lora", 2, "--checkpointing")
     tensors = load_file(tmp_path / TENSORS)

@@ -77,6 +77,7 @@ def test_a_pushed_run_works_for_a_stranger(hub, tiny_run, tiny_data, tmp_path, m
     exec(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], scope)
     assert_equal(scope["output"], load_pretrained(tiny_run)(scope["clips"], "a"))
     remote = cli("evaluate", "me/run", tiny_data / "train.csv", "--json")
+    assert scores.json["checked_for_leaks"] and not remote.json["checked_for_leaks"]
     assert remote.json["views"] == scores.json["views"]
 
 

@@ -48,7 +48,8 @@ def test_examples_run(page, tmp_path, monkeypatch, hub):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    prose = "".join(page.read_text("utf-8").split("```")[::2])
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         headings = re.findall(
             r"^#+ (.*)", (page.parent / (file or page.name)).read_text("utf-8"), re.M
         )

@@ -92,5 +92,11 @@ class AdapterConfig:
                 if fields.get(name) is not None:
                     fields[name] = kind(**fields[name])
             return cls(**fields)
-        except (RecursionError, StrictDataclassError, TypeError, ValueError) as error:
+        except (
+            OverflowError,
+            RecursionError,
+            StrictDataclassError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise InputError(" ".join(str(error).split())[:500]) from error

@@ -76,6 +76,8 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
         )
     if unknown := scores["unknown_labels"]:
         notes.append(f"The run has no class for {', '.join(unknown)}; those clips count as wrong.")
+    if not scores["checked_for_leaks"]:
+        notes.append("This run has no record of its training clips, so leaks cannot be found.")
     return notes + [f"Leak: {leak}" for leak in scores["leaks"]] + [SYNTHETIC] * scores["synthetic"]
 
 

@@ -156,6 +156,8 @@ def adapt(
     """
     model, method, view = run.model, METHODS[lesson.method], lesson.view
     runtime.say(f"Adapting to {lesson}.")
+    if settings.flip is None:
+        settings = replace(settings, flip=run.settings.get("train", {}).get("flip"))
     torch.manual_seed(settings.seed)
     model.add_view(view, rank=_rank(run, method, settings))
     model.gradient_checkpointing = settings.checkpointing
@@ -190,5 +192,4 @@ def adapt(
     run.metrics[stage] |= {"method": lesson.method, "undone": reason}
     run.metrics.pop("scores", None)
     run.settings[stage] = asdict(settings)
-    for kind, hashes in footprint(lesson.rows + lesson.teachers).items():
-        run.footprint[kind] = sorted({*run.footprint.get(kind, ()), *hashes})
+    run.remember(footprint(lesson.rows + lesson.teachers))

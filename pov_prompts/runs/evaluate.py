@@ -49,6 +49,7 @@ def evaluate(
         "unlabelled": len(manifest.rows) - len(scorable.rows),
         "unknown_labels": unknown,
         "leaks": describe_leaks(find_leaks(run.footprint, rows)),
+        "checked_for_leaks": bool(run.footprint),
         "synthetic": any(row.extra.get("synthetic", "").lower() == "yes" for row in rows),
     }
     return Evaluation(rows, outputs, scores)

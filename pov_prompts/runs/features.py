@@ -14,6 +14,7 @@ from pov_prompts.files import PathLike
 from pov_prompts.progress import track
 from pov_prompts.runs.run import Run
 from pov_prompts.temporal.features import write_features
+from pov_prompts.training.runtime import Runtime
 
 
 def extract_features(
@@ -37,8 +38,8 @@ def extract_features(
         raise InputError("The window, the stride and the batch size must all be above 0.")
     with open_video(video, fps) as footage:
         duration = footage.duration
-    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    model, preprocessing = run.model.to(device).eval(), run.preprocessing
+    runtime = Runtime()
+    model, preprocessing = run.model.to(runtime.device).eval(), run.preprocessing
 
     def batches() -> Iterator[tuple[tuple[float, ...], np.ndarray]]:
         windows = sliding_clips(
@@ -47,8 +48,10 @@ def extract_features(
         windows = track(windows, Path(video).name, int(max(duration - window, 0) / stride) + 1)
         while batch := list(islice(windows, batch_size)):
             times, clips = zip(*batch, strict=True)
-            with torch.inference_mode():
-                rows = model.features(preprocessing(torch.stack(clips).to(device)), view=view)
+            with torch.inference_mode(), runtime.autocast():
+                rows = model.features(
+                    preprocessing(torch.stack(clips).to(runtime.device)), view=view
+                )
             yield times, rows.float().cpu().numpy()
 
     notes = {"view": view or "", "window": str(window)}

@@ -1,7 +1,7 @@
 """A run: a wrapped model that labels clips, with a record of how it was trained."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,11 @@ class Run:
         file = checkpoints and checkpoints / f"{derived_seed(stage)}.safetensors"
         losses = fit(objective, clips, schedule, runtime, title=stage, checkpoint=file)
         self.metrics[stage] = {"schedule": asdict(schedule), "losses": losses}
+
+    def remember(self, learned: Mapping[str, Sequence[str]]) -> None:
+        """Add to the footprint."""
+        for kind, hashes in learned.items():
+            self.footprint[kind] = sorted({*self.footprint.get(kind, ()), *hashes})
 
     def views_of(self, rows: Sequence[Row]) -> list[str | None]:
         """Each row's prompts: its own view's, or None (the joint prompt) for an unseen camera."""

@@ -15,6 +15,7 @@ from pov_prompts.data.checks import footprint
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError
+from pov_prompts.files import read_json
 from pov_prompts.hosts import host_of
 from pov_prompts.masking import MaskPrompts
 from pov_prompts.runs.plans import Budget, augmentation
@@ -118,8 +119,12 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
     if settings.lora:
         model.add_lora(settings.lora)
     model.class_parts = _class_parts(respelled(source, model).rows, model.classes or ())
-    name = Path(settings.backbone).name if Path(settings.backbone).exists() else settings.backbone
-    return Run(model, {"train": asdict(settings) | {"backbone": name}}, {}, footprint(source.rows))
+    folder = Path(settings.backbone)
+    name = folder.name if folder.exists() else settings.backbone
+    run = Run(model, {"train": asdict(settings) | {"backbone": name}}, {}, footprint(source.rows))
+    if (inherited := folder / "footprint.json").is_file():
+        run.remember(read_json(inherited))
+    return run
 
 
 class Training:

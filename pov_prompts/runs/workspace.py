@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pov_prompts.adapters.folder import CONFIG
 from pov_prompts.data.manifest import Row
 from pov_prompts.errors import InputError
 from pov_prompts.files import refuse_existing
@@ -53,6 +54,7 @@ class Job:
         self.runtime.accelerator.wait_for_everyone()
         if self.runtime.rank == 0:
             # With no config yet, any of a run's files here are from this job's own cut-short save.
+            refuse_existing(self.out / CONFIG, overwrite=self.overwrite)
             run.save(self.out, overwrite=True)
             shutil.rmtree(self.out / UNFINISHED)
         self.runtime.say(f"Saved the run in {self.out}.")
@@ -64,7 +66,7 @@ def job_in(
 ) -> Iterator[Job]:
     """Refuse a folder that holds a result before any work is done, and run a tracker meanwhile."""
     started = bool(_state_in(out))
-    taken = RUN_FILES[-1:] if started else RUN_FILES
+    taken = (CONFIG,) if started else RUN_FILES
     refuse_existing(*(out / name for name in reversed(taken)), overwrite=overwrite)
     runtime = Runtime(precision, workers)
     with runtime.tracking(tracker, out):

@@ -11,6 +11,8 @@ from pov_prompts.hosts.layers import Layers
 from pov_prompts.weights.lora import inject_lora, lora_scales
 from pov_prompts.weights.names import named_weights
 
+MAX_CLASSES = 200_000
+
 
 def count_classes(host: Host) -> int | None:
     return getattr(host.classifier, "out_features", None)
@@ -20,6 +22,8 @@ def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
     """Give the model a freshly drawn linear classifier."""
     if host.classifier_name is None:
         raise InputError(f"This {type(host.model).__name__} has no place for a classifier.")
+    if not 1 <= num_classes <= MAX_CLASSES:
+        raise InputError(f"A head must have 1 to {MAX_CLASSES:,} classes, not {num_classes:,}.")
     weight = next(host.model.parameters())
     width = getattr(host.classifier, "in_features", None)
     if width is None:
@@ -71,10 +75,15 @@ def install(
     if present and present != lora:
         raise InputError("The backbone has other LoRA layers than the adapter. Load on a bare one.")
     if lora and not present:
-        linear = {name for name, m in host.model.named_modules() if isinstance(m, nn.Linear)}
-        pairs = {name: [tensors.get(f"{name}.lora_{x}.weight") for x in "AB"] for name in lora}
-        for name, pair in pairs.items():
-            if name not in linear or any(t is None or t.ndim != 2 for t in pair):
+        layers = dict(host.model.named_modules())
+        for name in lora:
+            layer, down = layers.get(name), tensors.get(f"{name}.lora_A.weight")
+            fits = (
+                isinstance(layer, nn.Linear)
+                and down is not None
+                and down.shape[1:] == (layer.in_features,)
+            )
+            if not fits or f"{name}.lora_B.weight" not in tensors:
                 raise InputError(f"The adapter's LoRA on {name!r} is incomplete or has no layer.")
         inject_lora(backbone, {name: len(tensors[f"{name}.lora_A.weight"]) for name in lora}, lora)
     copy_tensors(named_weights(backbone), tensors, complete=complete)

@@ -61,7 +61,14 @@ def render(video, classes, views, truths, predicted, unprompted):
     scores = score(rows, ours, bare, classes)
     for entry in scores["views"].values():
         entry["seen"] = True
-    scores |= {"skipped": 0, "unlabelled": 0, "unknown_labels": [], "leaks": [], "synthetic": True}
+    scores |= {
+        "skipped": 0,
+        "unlabelled": 0,
+        "unknown_labels": [],
+        "leaks": [],
+        "checked_for_leaks": True,
+        "synthetic": True,
+    }
     features = ours + 0.1 * torch.randn(ours.shape, generator=torch.Generator().manual_seed(0))
     evaluation = Evaluation(rows, Outputs(features, ours, bare), scores)
     return render_page(SimpleNamespace(classes=classes), evaluation, views[0], Path("a/test.csv"))
