@@ -31,7 +31,7 @@ def prompt_tensors(model: "PromptedModel") -> dict[str, Tensor]:
     }
 
 
-def write_model(model: "PromptedModel", folder: Path, name: str, scores: Scores | None) -> None:
+def write_model(model: "PromptedModel", folder: Path, scores: Scores | None) -> None:
     """Write the prompts, and each backbone tensor that trains or differs from the base.
 
     A backbone from `load_backbone` also goes whole into a file of its own if its base cannot be
@@ -53,8 +53,9 @@ def write_model(model: "PromptedModel", folder: Path, name: str, scores: Scores 
         sizes = {name: tensor.numel() for name, tensor in weights.items()}
         if 2 * sum(sizes[name] for name in own - added) > sum(sizes.values()):
             base = replace(base, weights=None, revision=None, subfolder=None)
-            own, base_snapshot = added, now
+            own = added
         if base.weights is None:
+            base_snapshot = now
             write_tensors({n: t for n, t in weights.items() if n not in added}, folder / BACKBONE)
 
     config = AdapterConfig(
@@ -80,4 +81,4 @@ def write_model(model: "PromptedModel", folder: Path, name: str, scores: Scores 
         base=base,
     )
     tensors = prompt_tensors(model) | {f"backbone.{name}": weights[name] for name in own}
-    Adapter(config, tensors).write(folder, name, scores)
+    Adapter(config, tensors).write(folder, scores)

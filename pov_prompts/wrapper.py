@@ -22,6 +22,7 @@ from pov_prompts.preprocessing import Preprocessing
 from pov_prompts.prompts import View, ViewPrompts
 from pov_prompts.saving import write_model
 from pov_prompts.weights import lora
+from pov_prompts.weights.names import share_weights
 from pov_prompts.weights.snapshot import Snapshot
 from pov_prompts.weights.undo import Undo
 
@@ -183,7 +184,8 @@ class PromptedModel(nn.Module):
         self.gradient_checkpointing = False
 
     def add_lora(self, rank: int) -> None:
-        """Add peft's LoRA to the attention's query and value projections."""
+        """Add peft's LoRA to the attention's query and value projections, on a twin of the host."""
+        self.backbone = share_weights(self.backbone)
         lora.add_lora(self.backbone, rank)
         self.train(self.training)
 
@@ -192,7 +194,7 @@ class PromptedModel(nn.Module):
         lora.merge_lora(self.backbone)
 
     def unwrap(self) -> nn.Module:
-        """Give back the host, with the head, modes and `requires_grad` flags that it came with."""
+        """Give back the host, with the modes and `requires_grad` flags that it came with."""
         return self._undo.restore()
 
     def save_pretrained(
@@ -200,7 +202,7 @@ class PromptedModel(nn.Module):
     ) -> None:
         """Write an adapter: all of it or, on any failure, nothing. `scores` go on its card."""
         with new_files(folder, FILES, overwrite=overwrite) as staging:
-            write_model(self, staging, "path/to/this/folder", scores)
+            write_model(self, staging, scores)
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Upload the adapter, and return the commit's URL.

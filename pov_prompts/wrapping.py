@@ -12,7 +12,7 @@ from pov_prompts.masking import MaskPrompts
 from pov_prompts.preprocessing import Preprocessing
 from pov_prompts.prompts import MAX_VIEWS, JointPrompt, ViewPrompts
 from pov_prompts.weights.install import count_classes, new_classifier
-from pov_prompts.weights.names import is_lora, named_weights
+from pov_prompts.weights.names import is_lora, named_weights, share_weights
 from pov_prompts.weights.origin import origin_of
 from pov_prompts.weights.snapshot import Snapshot
 from pov_prompts.weights.undo import Undo
@@ -89,7 +89,8 @@ def wrap_with_view_prompts(
         dropout: On the prompts, in training.
         masks: Masking prompts, applied in training when a call has `boxes`.
         train_head: Whether the classifier trains too. It is then saved with the prompts.
-        classes: The outputs' names. If the head has another size, a new one is made and trains.
+        classes: The outputs' names. If the head has another size, a new one is made and trains,
+            on a twin of the backbone that shares its other weights.
         preprocessing: Saved with the adapter. A model from `load_backbone` brings its own.
     """
     host = checked_host(backbone)
@@ -101,7 +102,8 @@ def wrap_with_view_prompts(
     origin, undo = origin_of(backbone), Undo(backbone)
     snapshot = origin.snapshot if origin else Snapshot.of(named_weights(backbone))
     if classes is not None and len(classes) != count_classes(host):
-        undo.replaced_classifier, train_head = host.classifier, True
+        backbone, train_head = share_weights(backbone), True
+        host = host_of(backbone)
         new_classifier(host, len(classes))
     if train_head and count_classes(host) is None:
         raise InputError("This model has no classifier to train. Pass classes= to give it one.")

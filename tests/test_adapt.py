@@ -61,6 +61,10 @@ def test_the_method_follows_the_manifest_and_labels_are_read_only_for_shots(tiny
     alone = plan_lesson(run, manifest.select("c"), "c", AdaptSettings())
     assert (paired.method, len(paired.teachers), alone.method) == ("pairs", 12, "unlabelled")
     assert [row.label for row in paired.rows + alone.rows] == [None] * 12
+    rows = [r for r in manifest.rows if r.view == "c" or r.event == "train-0-0"]
+    assert (
+        plan_lesson(run, replace(manifest, rows=rows), "c", AdaptSettings()).method == "unlabelled"
+    )
     few = plan_lesson(run, manifest, "c", AdaptSettings(shots=2))
     assert (few.method, [row.label for row in few.rows]) == ("labels", ["open"] * 2 + ["close"] * 2)
 
@@ -133,6 +137,7 @@ def test_shot_with_clips_of_two_classes_out_of_ten():
         (["--view", "A"], "already has the view"),
         (["--view", "z"], "no view 'z'"),
         (["--method", "tent", "--shots", 2], "need each other"),
+        (["--method", "infomax", "--accumulation", 2], "cannot be accumulated"),
         (["--method", "magic"], "'auto', 'pairs'"),
     ],
 )

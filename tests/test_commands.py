@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -15,7 +16,8 @@ from pov_prompts.adapters import folder
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.runs.plans import mirrors
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings, recipe_names
-from tests.clips import write_csv
+from pov_prompts.training.objectives import LearnViews
+from tests.clips import action_frames, write_csv, write_frames
 from tests.conftest import TINY, cli
 
 TENSORS = "adapter_model.safetensors"
@@ -103,6 +105,33 @@ def test_bad_files_stop_evaluation_unless_skipped(tiny_run, tiny_data, tmp_path)
     assert "3 scored, 2 skipped" in cli("evaluate", tiny_run, manifest, "--skip-bad").out
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_damage_deep_in_a_file_is_named_or_skipped(tiny_run, tiny_data, tmp_path, workers):
+    frames = write_frames(tmp_path / "frames", action_frames(0, count=4))
+    (frames / "2.png").write_bytes(b"damaged")
+    rows = rows_of(tiny_data / "test.csv")
+    rows[0]["video"] = frames
+    command = ["evaluate", tiny_run, write_csv(tmp_path / "test.csv", rows), "--workers", workers]
+    error = cli(*command, fails=True).err
+    assert "row 2" in error and "2.png" in error and "Traceback" not in error
+    scores = cli(*command, "--skip-bad", "--json").json
+    assert (scores["scored"], scores["skipped"], scores["all"]["action"]["top1"]) == (11, 1, 1)
+
+
+def test_running_out_of_memory_in_stage_2_keeps_stage_1(tiny_data, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(LearnViews, "forward", Mock(side_effect=torch.OutOfMemoryError))
+        assert "--accumulation" in train(tiny_data, tmp_path, fails=True).err
+    said = train(tiny_data, tmp_path, "--accumulation", 2, "--view-learning-rate", 0.001).err
+    assert "stage 2: epoch" in said and "stage 1: epoch" not in said
+
+
+def test_a_run_cast_to_half_precision_saves_and_loads(tiny_run, tmp_path):
+    load_pretrained(tiny_run).bfloat16().save_pretrained(tmp_path)
+    expected = load_pretrained(tiny_run).backbone.norm.weight.bfloat16().float()
+    assert torch.equal(load_pretrained(tmp_path).backbone.norm.weight, expected)
+
+
 def test_runs_repeat_and_are_never_replaced_unasked(tiny_data, tmp_path):
     for name, seed in {"first": 0, "again": 0, "other": 1}.items():
         train(tiny_data, tmp_path / name, "--seed", seed)
@@ -181,6 +210,7 @@ def test_losses_reach_tensorboard(tiny_data, tmp_path):
     [
         (["--views", "a,z"], "'a', 'b', 'c'"),
         (["--size", "big"], "size 'big'"),
+        (["--size", "4"], "smaller than one patch"),
         (["--batch-size", 0], "batch_size must be from 1"),
         (["--joint", "max"], "'mean', 'sum'"),
         (["--level", "99"], "layers from 0 to"),
@@ -220,6 +250,7 @@ def test_the_papers_recipes_load():
 def test_clips_are_not_mirrored_when_labels_have_a_side():
     assert mirrors(TrainSettings(), ["turn upright", "wave"])
     assert not mirrors(TrainSettings(), ["swipe_Left", "wave"])
+    assert not mirrors(TrainSettings(), ["SwipeLeftFast", "wave"])
     assert mirrors(TrainSettings(flip=True), ["turn left"])
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from pov_prompts import load_pretrained
 from pov_prompts.data.manifest import read_manifest, write_manifest
 from tests.conftest import TINY, cli
 
@@ -52,6 +53,7 @@ def test_two_processes_give_the_scores_of_one(tiny_run, tiny_data, tmp_path):
     alone = cli("evaluate", tiny_run, tmp_path / "many.csv", "--json").json
     assert json.loads((tmp_path / "scores-0.json").read_text()) == alone and alone["scored"] == 143
     assert (tmp_path / "scores-1.json").read_text() == ""
+    assert load_pretrained(tmp_path / "adapted").views == ["a", "b", "c"]
     cli("train", tmp_path / "train.csv", *TRAINING, "--out", tmp_path / "alone")
     two, one = (
         cli("evaluate", tmp_path / n, tiny_data / "test.csv", "--json").json

@@ -33,6 +33,9 @@ def test_revision_subfolder_and_offline_mode(hub, monkeypatch):
     model.push_to_hub("me/adapter")
     model.push_to_hub("me/adapter", revision="dev", subfolder="rigs/lab")
 
+    card = hub.repositories["me/adapter"].files("dev")["rigs/lab/README.md"].decode()
+    assert "'me/adapter', revision='dev', subfolder='rigs/lab')" in card
+
     def load(**options):
         return load_view_prompts(build()[0], "me/adapter", **options)(clips)
 

@@ -112,7 +112,9 @@ def test_unwrap_gives_the_host_back_as_it_came():
     expected, state = host(clips), copy.deepcopy(host.state_dict())
     host.train().norm.requires_grad_(False)
     model = wrap_with_view_prompts(host, classes=["x", "y"])
-    assert model.backbone is host and model(clips).shape == (3, 2)
+    assert wrap_with_view_prompts(host, classes=list("abcd"))(clips).shape == (3, 4)
+    model.add_lora(2)
+    assert model(clips).shape == (3, 2) and model.backbone.norm.weight is host.norm.weight
     with pytest.raises(InputError, match="already has view prompts"):
         wrap_with_view_prompts(model)
     assert model.unwrap() is host

@@ -21,19 +21,19 @@ def _hub_base(config: AdapterConfig) -> str | None:
     return None if not weights or weights.startswith(("torchvision/", "pytorchvideo/")) else weights
 
 
-def _example(config: AdapterConfig, name: str) -> list[str]:
+def _example(config: AdapterConfig, place: str) -> list[str]:
     if not (config.base and config.preprocessing):
         return [
             "from pov_prompts import load_view_prompts",
             "",
-            f"model = load_view_prompts(backbone, {name!r})  # the backbone it was trained on",
+            f"model = load_view_prompts(backbone, {place})  # the backbone it was trained on",
         ]
     shape = ", ".join(map(str, (config.preprocessing.num_frames, 3, *config.preprocessing.size)))
     return [
         "import torch",
         "from pov_prompts import load_pretrained",
         "",
-        f"model = load_pretrained({name!r})",
+        f"model = load_pretrained({place})",
         f"clips = model.preprocessing(torch.zeros(1, {shape}, dtype=torch.uint8))",
         "output = model(clips)  # any camera",
         "output = model(clips, view=model.views[0])  # a camera that it knows",
@@ -54,7 +54,7 @@ def _score_table(scores: Scores) -> list[str]:
     return lines
 
 
-def model_card(config: AdapterConfig, name: str, scores: Scores | None = None) -> str:
+def model_card(config: AdapterConfig, place: str, scores: Scores | None = None) -> str:
     lines = ["---", "library_name: pov-prompts", "pipeline_tag: video-classification"]
     lines += ["tags: [pov-prompts, prompt-tuning, multi-view]"]
     if base := _hub_base(config):
@@ -75,7 +75,7 @@ def model_card(config: AdapterConfig, name: str, scores: Scores | None = None) -
     if config.classes:
         shown = ", ".join(map(_text, config.classes[:30])) + ", ..." * (len(config.classes) > 30)
         lines.append(f"- {len(config.classes)} classes: {shown}")
-    lines += ["", "## Use", "", "```python", *_example(config, name), "```"]
+    lines += ["", "## Use", "", "```python", *_example(config, place), "```"]
     try:
         return "\n".join(lines + (_score_table(scores) if scores else [])) + "\n"
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -75,8 +75,10 @@ class Adapter:
         start = f"{prefix}."
         return {n.removeprefix(start): t for n, t in self.tensors.items() if n.startswith(start)}
 
-    def write(self, folder: Path, name: str, scores: Scores | None = None) -> None:
-        """Write all but the backbone. `name` is what the card's example loads."""
+    def write(
+        self, folder: Path, scores: Scores | None, place: str = "'path/to/this/folder'"
+    ) -> None:
+        """Write all but the backbone. `place` is the loader's arguments in the card's example."""
         write_tensors(self.tensors, folder / TENSORS)
-        (folder / CARD).write_text(model_card(self.config, name, scores), encoding="utf-8")
+        (folder / CARD).write_text(model_card(self.config, place, scores), encoding="utf-8")
         (folder / CONFIG).write_text(self.config.to_json(), encoding="utf-8")

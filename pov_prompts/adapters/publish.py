@@ -39,7 +39,8 @@ def push_folder(
             )
         config.base = replace(config.base, weights=base, revision=source.revision)
     with tempfile.TemporaryDirectory() as temporary:
-        adapter.write(Path(temporary), repo_id, scores)
+        where = [f"{key}={options[key]!r}" for key in ("revision", "subfolder") if options.get(key)]
+        adapter.write(Path(temporary), scores, ", ".join([repr(repo_id), *where]))
         files = [Path(temporary, name) for name in (TENSORS, CARD, CONFIG)]
         if config.base is not None and config.base.weights is None:
             files.append(folder / BACKBONE)

@@ -15,3 +15,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"Error: this needs {error.name}. Install it with pip install 'pov-prompts[all]'.")
     except (InputError, TrainingError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here.
+            raise
+        sys.exit(
+            "Error: the device ran out of memory. Repeat the command with --accumulation 4 or "
+            "--checkpointing, and it goes on from the last finished epoch."
+        )

@@ -8,7 +8,7 @@ import typer
 from pov_prompts.cli import options
 from pov_prompts.cli.options import with_settings
 from pov_prompts.errors import InputError
-from pov_prompts.runs.settings import TrainSettings, split_names
+from pov_prompts.runs.settings import AdaptSettings, TrainSettings, split_names
 
 
 @with_settings(TrainSettings, leave_out=("seed",))
@@ -17,6 +17,7 @@ def compare(
     test: Annotated[Path, typer.Argument(help="The clips to score.")],
     targets: Annotated[str, typer.Option(help="The cameras to adapt to, such as the head's.")],
     settings: TrainSettings,
+    source: str | None,
     unseen: Annotated[str, typer.Option(help="Fixed cameras to hold out and score too.")] = "",
     seeds: Annotated[str, typer.Option(help="One run for each.")] = "0,1,2",
     shots: Annotated[int, typer.Option(help="Labelled clips a class, for few-shot.", min=1)] = 5,
@@ -40,14 +41,9 @@ def compare(
     numbers = split_names(seeds)
     if not numbers or not all(map(str.isdecimal, numbers)) or not split_names(targets):
         raise InputError("Give --seeds as numbers, such as 0,1,2, and at least one of --targets.")
-    study = Study(
-        settings,
-        split_names(targets),
-        split_names(unseen),
-        shots,
-        adapt_epochs,
-        split_names(ablate),
-    )
+    cameras = (split_names(targets), split_names(unseen))
+    paper = AdaptSettings.load(source, {})
+    study = Study(settings, paper, *cameras, shots, adapt_epochs, split_names(ablate))
     runtime = Runtime(precision, workers)
     comparison = Comparison(study, read_manifest(train), read_manifest(test), runtime)
     results = [

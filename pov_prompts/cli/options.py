@@ -39,7 +39,7 @@ def with_settings(
 ) -> Callable[[Command], Command]:
     """Give a command a flag for each field of `kind`, and `--settings` for a file of them.
 
-    The command receives them all as its `settings` argument.
+    The command receives them all as its `settings` argument, and the file as any `source`.
     """
     items = [item for item in fields(kind) if item.name not in leave_out]
     source_help = f"A TOML file of settings, or a recipe: {', '.join(recipe_names())}."
@@ -57,13 +57,17 @@ def with_settings(
         annotations[item.name] = Annotated[kind_of(item.type) | None, option]
 
     def decorate(command: Command) -> Command:
+        parameters = inspect.signature(command).parameters
+
         @functools.wraps(command)
         def run(*, settings: str | None, **arguments: Any) -> None:
             flags = {item.name: arguments.pop(item.name) for item in items}
             given = {name: value for name, value in flags.items() if value is not None}
+            if "source" in parameters:
+                arguments["source"] = settings
             command(settings=kind.load(settings, given), **arguments)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        own = [p for p in parameters.values() if p.name not in ("settings", "source")]
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
             for name, hint in annotations.items()

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pov_prompts.cli.options import AsJson, OutFolder, Overwrite, RunName, load_run, print_json
+from pov_prompts.cli.options import (
+    AsJson,
+    OutFolder,
+    Overwrite,
+    Precision,
+    RunName,
+    load_run,
+    print_json,
+)
 from pov_prompts.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,6 +45,7 @@ def features(
     stride: Annotated[float, Option(help="Seconds from one clip to the next.")] = 0.25,
     batch_size: Annotated[int, Option(min=1, help="Clips held at a time.")] = 8,
     fps: Annotated[float | None, Option(help="The rate of a folder of frames.")] = None,
+    precision: Precision = "auto",
     overwrite: Overwrite = False,
 ) -> None:
     """Save timed clip features of each video, as NAME.safetensors."""
@@ -64,6 +73,7 @@ def features(
             stride=stride,
             batch_size=batch_size,
             fps=fps,
+            precision=precision,
             overwrite=overwrite,
         )
         typer.echo(target)

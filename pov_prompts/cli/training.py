@@ -1,7 +1,7 @@
 """`train`, `adapt` and `demo`: the commands that make a run."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from pov_prompts.cli import options
 from pov_prompts.cli.options import with_settings
 from pov_prompts.errors import InputError
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings
-
-if TYPE_CHECKING:
-    pass
 
 
 @with_settings(TrainSettings)
@@ -38,7 +35,7 @@ def train(
         held_out = read_manifest(test) if test else None
         if held_out:
             readable_rows(labelled(held_out))
-        run = train(source, settings, job.runtime, job.checkpoints(settings, source.rows))
+        run = train(source, settings, job.runtime, job.checkpoints(settings.job(), source.rows))
         if held_out:
             run.metrics["scores"] = evaluate(run, held_out, job.runtime).scores
         job.save(run)
@@ -71,7 +68,7 @@ def adapt(
     with job_in(out, overwrite, precision, workers, tracker) as job:
         loaded = options.load_run(run, revision, subfolder)
         lesson = plan_lesson(loaded, read_manifest(manifest), view, settings)
-        recipe = (settings, Snapshot.of(loaded.model.state_dict()).fingerprint())
+        recipe = (settings.job(), Snapshot.of(loaded.model.state_dict()).fingerprint())
         checkpoints = job.checkpoints(recipe, lesson.rows + lesson.teachers)
         adapt(loaded, lesson, settings, job.runtime, checkpoints)
         job.save(loaded)

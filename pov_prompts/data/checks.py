@@ -102,7 +102,7 @@ def find_leaks(footprint: Mapping[str, Sequence[str]], rows: Iterable[Row]) -> l
     for row in rows:
         for kind, identity in _identities(row, content):
             if identity in seen[kind]:
-                name = row.name if kind == "clip" else getattr(row, kind)
+                name = row.name if kind == "clip" else getattr(row, kind) or row.name
                 leaks.append(Leak(kind, name, row))
                 break
     return leaks
@@ -128,7 +128,10 @@ def describe_leaks(leaks: Sequence[Leak]) -> list[str]:
 def _identities(row: Row, content: Callable[[Path], str | None]) -> Iterator[tuple[str, str]]:
     video = content(row.video)
     clip = video and f"{video} {row.start or 0:.3f} {row.end or 0:.3f}"
-    for kind, name in zip(LEAK_KINDS, (clip, row.event, row.recording), strict=True):
+    # Any other cut of the same video is from the same recording, whatever the manifest says.
+    for kind, name in zip(
+        (*LEAK_KINDS, "recording"), (clip, row.event, row.recording, video), strict=True
+    ):
         if name:
             yield kind, hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
 

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -58,6 +58,9 @@ class Row:
         if folder and self.video.is_relative_to(folder):
             return self.video.relative_to(folder).as_posix()
         return self.video.name
+
+    def unlabelled(self) -> "Row":
+        return replace(self, label=None, verb=None, noun=None)
 
     def locate(self, message: object) -> str:
         """Start a message with the row's place in its manifest, if it has one."""
@@ -128,6 +131,11 @@ def _check_time_columns(table: Table) -> None:
         )
 
 
+def name_key(name: str) -> str:
+    """What is left of a name without its letter case, letter width and spaces."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 class Names(dict[str, str | None]):
     """The names in one column. Refuses a second spelling of the same name."""
 
@@ -138,8 +146,7 @@ class Names(dict[str, str | None]):
 
     def __missing__(self, text: str) -> str:
         name = unicodedata.normalize("NFC", text)
-        key = "".join(unicodedata.normalize("NFKC", name).casefold().split())
-        if (first := self.spellings.setdefault(key, name)) != name:
+        if (first := self.spellings.setdefault(name_key(name), name)) != name:
             raise InputError(
                 f"{self.column} {name!r} differs from the earlier {first!r} only in letter case, "
                 "letter width or spaces. Spell it one way"

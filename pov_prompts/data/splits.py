@@ -11,13 +11,13 @@ from pov_prompts.errors import InputError
 def split_rows(rows: Sequence[Row], fraction: float, seed: int = 0) -> tuple[list[Row], list[Row]]:
     """Return the rows to keep and about `fraction` of them to hold out, both in their old order.
 
-    Rows that share a recording, an event or a clip stay together. Neither side is empty.
+    Rows that share a recording, an event or a video stay together. Neither side is empty.
     """
     if not 0 < fraction < 1:
         raise InputError(f"The share to hold out must be between 0 and 1, not {fraction}.")
     groups = _groups(rows)
     if len(groups) < 2:
-        raise InputError("These rows cannot be split: they all share a recording or an event.")
+        raise InputError("These rows cannot be split: they all share a recording, event or video.")
     random.Random(seed).shuffle(groups)
     held = set(groups[0])
     for group in groups[1:]:
@@ -40,7 +40,7 @@ def _groups(rows: Sequence[Row]) -> list[list[int]]:
 
     first: dict[Hashable, int] = {}
     for index, row in enumerate(rows):
-        for kind, name in enumerate((row.recording, row.event, (row.video, row.start, row.end))):
+        for kind, name in enumerate((row.recording, row.event, row.video)):
             if name:
                 parents[root(index)] = root(first.setdefault((kind, name), index))
     groups = defaultdict(list)

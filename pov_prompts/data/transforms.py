@@ -23,7 +23,6 @@ class Augmentation:
         rotation: The most degrees by which to turn the picture, either way.
         foreshortening: The largest share by which to squash its height, as a higher camera would.
         warp_share: The share of clips that are turned and squashed.
-        color: The largest share by which to change brightness, contrast and saturation.
     """
 
     flip: bool = True
@@ -31,7 +30,6 @@ class Augmentation:
     rotation: float = 0.0
     foreshortening: float = 0.0
     warp_share: float = 1.0
-    color: float = 0.0
 
     def __post_init__(self) -> None:
         ranges = {
@@ -39,7 +37,6 @@ class Augmentation:
             "rotation": (0, 180),
             "foreshortening": (0, 0.9),
             "warp_share": (0, 1),
-            "color": (0, 1),
         }
         for name, (low, high) in ranges.items():
             if not low <= (value := getattr(self, name)) <= high:
@@ -47,27 +44,24 @@ class Augmentation:
 
     def draw(self) -> "Transform":
         """Draw one clip's changes from torch's global generator."""
-        area, x, y, flip, turn, squash, warp, *color = torch.rand(10).tolist()
+        area, x, y, flip, turn, squash, warp = torch.rand(7).tolist()
         warped = warp < self.warp_share
-        brightness, contrast, saturation = (1 + self.color * (2 * share - 1) for share in color)
         return Transform(
             area=1 - (1 - self.min_scale) * area,
             position=(x, y),
             flip=self.flip and flip < 0.5,
             angle=warped * self.rotation * (2 * turn - 1),
             squash=1 - warped * self.foreshortening * squash,
-            color=(brightness, contrast, saturation),
         )
 
 
 @dataclass(frozen=True)
 class Transform:
-    """Crop, resize, flip, squash, turn and recolour, in that order. The default is a centre crop.
+    """Crop, resize, flip, squash and turn, in that order. The default is a centre crop.
 
     Attributes:
         area: The crop's share of the largest crop that has the output's shape.
         position: Where the crop lies, from (0, 0) at the top left to (1, 1).
-        color: Factors for brightness, contrast and saturation.
     """
 
     area: float = 1.0
@@ -75,7 +69,6 @@ class Transform:
     flip: bool = False
     angle: float = 0.0
     squash: float = 1.0
-    color: tuple[float, float, float] = (1.0, 1.0, 1.0)
 
     def clip(self, frames: np.ndarray, size: Size) -> Tensor:
         """Turn uint8 `[T, h, w, 3]` frames into a new uint8 `[T, 3, H, W]` clip."""
@@ -86,8 +79,6 @@ class Transform:
             clip = functional.horizontal_flip(clip)
         if self.angle or self.squash != 1:
             clip = self._warped(clip.float(), size)
-        if self.color != (1, 1, 1):
-            clip = self._recolored(clip.float())
         return clip.round_().clamp_(0, 255).byte() if clip.is_floating_point() else clip
 
     def boxes(self, corners: np.ndarray, source: Size, size: Size) -> Tensor:
@@ -127,13 +118,6 @@ class Transform:
         grid = affine_grid(theta, [1, 1, *size], align_corners=False)
         planes = clip.flatten(0, 1)[None]
         return grid_sample(planes, grid, padding_mode="border", align_corners=False).view_as(clip)
-
-    def _recolored(self, clip: Tensor) -> Tensor:
-        """One grey level anchors the whole clip's contrast, so that frames do not flicker."""
-        brightness, contrast, saturation = self.color
-        grey = functional.rgb_to_grayscale(clip)
-        clip = clip.lerp_(grey, 1 - saturation)
-        return clip.lerp_(grey.mean(), 1 - contrast).mul_(brightness)
 
 
 def decoding_size(source: Size, size: Size, min_scale: float = 1.0) -> Size:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from pov_prompts.errors import InputError
 from pov_prompts.hosts.attention import PoolingBlock, run_pooling_block
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.relative import Grid
@@ -14,7 +15,12 @@ from pov_prompts.hosts.relative import Grid
 def grid_after(conv: Any, size: Sequence[int]) -> Grid:
     """The grid of tokens that a patch convolution makes of an input of `size`."""
     axes = zip(size, conv.padding, conv.kernel_size, conv.stride, strict=True)
-    return tuple((n + 2 * padding - kernel) // stride + 1 for n, padding, kernel, stride in axes)
+    grid = tuple((n + 2 * padding - kernel) // stride + 1 for n, padding, kernel, stride in axes)
+    if min(grid) < 1:
+        raise InputError(
+            f"{tuple(size)} is smaller than one patch of this model, {conv.kernel_size}."
+        )
+    return grid
 
 
 class MViTHost(Host):

@@ -22,6 +22,7 @@ from pov_prompts.training.guard import reason_to_undo
 from pov_prompts.training.inference import infer
 from pov_prompts.training.runtime import Runtime
 
+PAIRS_A_CLASS = 5
 RANK = 48
 MOST_UPDATE_BYTES = 950_000
 
@@ -56,20 +57,21 @@ class Lesson:
 
     Attributes:
         teachers: For `pairs`, the known cameras' rows of the same events.
+        available: How many rows the view has in all.
     """
 
     view: str
     method: str
     rows: list[Row]
     teachers: list[Row]
+    available: int
 
     def __str__(self) -> str:
         sources = ", ".join(dict.fromkeys(row.view for row in self.teachers))
         kind = "labelled" if self.rows[0].label else "unlabelled"
         taught = f", taught by {sources} on the same events" if self.teachers else ""
-        return (
-            f"{self.view} by method '{self.method}', from {len(self.rows):,} {kind} clips{taught}"
-        )
+        used = f"{len(self.rows):,} {kind} clips of its {self.available:,}"
+        return f"{self.view} by method '{self.method}', from {used}{taught}"
 
 
 def _shots(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
@@ -92,8 +94,11 @@ def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings
     target = manifest.select([view])
     events = {row.event for row in target.rows if row.event}
     teachers = [row for row in manifest.rows if row.view in run.model.views and row.event in events]
+    taught = {row.event for row in teachers}
+    paired = sum(row.event in taught for row in target.rows)
+    enough = paired >= min(len(target.rows) / 2, PAIRS_A_CLASS * len(run.classes))
     method = {
-        "auto": "labels" if settings.shots else "pairs" if teachers else "unlabelled",
+        "auto": "labels" if settings.shots else "pairs" if enough else "unlabelled",
         "paper": "finetune" if settings.shots else "infomax",
     }.get(settings.method, settings.method)
     if bool(settings.shots) != (method in ("labels", "finetune")):
@@ -102,7 +107,7 @@ def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings
     if settings.shots:
         rows = _shots(labelled(target).rows, settings.shots, settings.seed)
     else:
-        rows = [replace(row, label=None, verb=None, noun=None) for row in target.rows]
+        rows = [row.unlabelled() for row in target.rows]
     if method != "pairs":
         teachers = []
     elif not teachers:
@@ -111,10 +116,9 @@ def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings
             f"'event' with rows of {view!r}."
         )
     else:
-        taught = {row.event for row in teachers}
         rows = [row for row in rows if row.event in taught]
     readable_rows(Manifest(manifest.path, rows + teachers))
-    return Lesson(view, method, rows, teachers)
+    return Lesson(view, method, rows, teachers, len(target.rows))
 
 
 def _taught(run: Run, lesson: Lesson, runtime: Runtime) -> tuple[Tensor | None, Tensor | None]:
@@ -149,10 +153,12 @@ def adapt(
     settings: AdaptSettings,
     runtime: Runtime,
     checkpoints: Path | None = None,
+    *,
+    guarded: bool = True,
 ) -> None:
     """Add the lesson's view to `run`, in place, starting from the joint prompt.
 
-    If a method that reads no labels has plainly done harm, the view keeps its starting point.
+    If `guarded`, a method that reads no labels is undone where it has plainly done harm.
     """
     model, method, view = run.model, METHODS[lesson.method], lesson.view
     runtime.say(f"Adapting to {lesson}.")
@@ -181,7 +187,7 @@ def adapt(
 
     reason = (
         None
-        if settings.shots
+        if settings.shots or not guarded
         else reason_to_undo(start, target.outputs(model).probabilities, target.classes)
     )
     if reason:

@@ -11,7 +11,7 @@ from typing import Any
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.errors import InputError, listed
 from pov_prompts.files import new_file, read_json
-from pov_prompts.runs.adapt import adapt, plan_lesson
+from pov_prompts.runs.adapt import METHODS, adapt, plan_lesson
 from pov_prompts.runs.evaluate import evaluate
 from pov_prompts.runs.rows import labelled, readable_rows
 from pov_prompts.runs.run import Run
@@ -49,12 +49,14 @@ class Study:
     """What to compare.
 
     Attributes:
+        paper: Gives the learning rate and warm-up of the paper's two ways to adapt.
         targets: The cameras to adapt to.
         unseen: More cameras to score, with no adapting.
         adapt_epochs: Of every method that has neither labels nor teachers, so that they are equal.
     """
 
     settings: TrainSettings
+    paper: AdaptSettings
     targets: Sequence[str]
     unseen: Sequence[str] = ()
     shots: int = 5
@@ -86,8 +88,13 @@ class Comparison:
         )
         if "masks" in study.ablations and not any(row.boxes for row in self.source.rows):
             raise InputError(f"The ablation of masks needs a 'boxes' column in {train.path}.")
+        # A label that no source clip has cannot be a shot, but its clip can still be adapted on.
+        known = {row.label for row in self.source.rows}
+        rows = [row if row.label in known else row.unlabelled() for row in self.train.rows]
+        self.train = Manifest(train.path, rows)
         for view in study.targets:
-            readable_rows(labelled(train.select([view])))
+            labelled(self.train.select([view]))
+        readable_rows(self.train.select(study.targets))
         readable_rows(self.test)
 
     def results(self, seed: int, folder: Path | None = None) -> list[Result]:
@@ -160,8 +167,13 @@ class Comparison:
                 shots=self.study.shots if protocol == "few-shot" else None,
                 epochs=self.study.adapt_epochs if protocol == "zero-shot" else None,
             )
+            if method in ("infomax", "finetune"):
+                paper = self.study.paper
+                options = replace(options, learning_rate=paper.learning_rate, warmup=paper.warmup)
             adapted = copy.deepcopy(run)
             # The baselines start from the stage 1 model, which has no prompts.
             with adapted.model.prompts_disabled() if method in BASELINES else nullcontext():
-                adapt(adapted, plan_lesson(run, self.train, view, options), options, self.runtime)
+                lesson = plan_lesson(run, self.train, view, options)
+                # Other people's methods are scored as they are, with no undoing of their harm.
+                adapt(adapted, lesson, options, self.runtime, guarded=METHODS[method].updates)
                 yield from self._scored(adapted, protocol, name, [view])

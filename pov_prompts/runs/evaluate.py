@@ -36,7 +36,10 @@ def evaluate(
             f"Its labels are {listed(unknown)}."
         )
     clips = run.clips(rows, cache_bytes=0)
-    outputs = infer(run.model, clips, run.views_of(rows), runtime, unprompted=True)
+    outputs = infer(
+        run.model, clips, run.views_of(rows), runtime, unprompted=True, skip_bad=skip_bad
+    )
+    rows = [rows[index] for index in outputs.indices.tolist()]
     assert outputs.unprompted is not None
     scores = score(
         rows, outputs.probabilities, outputs.unprompted, run.classes, run.model.class_parts
@@ -49,7 +52,7 @@ def evaluate(
         "unlabelled": len(manifest.rows) - len(scorable.rows),
         "unknown_labels": unknown,
         "leaks": describe_leaks(find_leaks(run.footprint, rows)),
-        "checked_for_leaks": bool(run.footprint),
+        "checked_for_leaks": "train" in run.settings,
         "synthetic": any(row.extra.get("synthetic", "").lower() == "yes" for row in rows),
     }
     return Evaluation(rows, outputs, scores)

@@ -27,6 +27,7 @@ def extract_features(
     stride: float = 0.25,
     batch_size: int = 8,
     fps: float | None = None,
+    precision: str = "auto",
     overwrite: bool = False,
 ) -> None:
     """Save a row for each `window` seconds of `video`, one every `stride`, as safetensors.
@@ -38,7 +39,7 @@ def extract_features(
         raise InputError("The window, the stride and the batch size must all be above 0.")
     with open_video(video, fps) as footage:
         duration = footage.duration
-    runtime = Runtime()
+    runtime = Runtime(precision)
     model, preprocessing = run.model.to(runtime.device).eval(), run.preprocessing
 
     def batches() -> Iterator[tuple[tuple[float, ...], np.ndarray]]:

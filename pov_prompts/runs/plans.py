@@ -38,7 +38,8 @@ class Budget:
 
 def mirrors(settings: Settings, classes: Sequence[str]) -> bool:
     """Whether to flip clips: a mirrored 'turn left' would be a wrongly labelled 'turn right'."""
-    return not any(map(_SIDED.search, classes)) if settings.flip is None else settings.flip
+    words = (re.sub("(?<=[a-z])(?=[A-Z])", " ", name) for name in classes)
+    return not any(map(_SIDED.search, words)) if settings.flip is None else settings.flip
 
 
 def augmentation(settings: Settings, classes: Sequence[str]) -> Augmentation:

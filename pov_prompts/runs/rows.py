@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pov_prompts.data.checks import find_problems
-from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.manifest import Manifest, Row, name_key
 from pov_prompts.errors import InputError, listed
 from pov_prompts.wrapper import PromptedModel
 
@@ -38,10 +38,8 @@ def labelled(manifest: Manifest) -> Manifest:
 def speller(known: Iterable[str]) -> Callable[[str], str]:
     """Maps a name to the known one that differs from it only in letter case or spacing, if any."""
     exact = set(known)
-    loose = {" ".join(name.casefold().split()): name for name in sorted(exact)}
-    return lambda name: (
-        name if name in exact else loose.get(" ".join(name.casefold().split()), name)
-    )
+    loose = {name_key(name): name for name in sorted(exact)}
+    return lambda name: name if name in exact else loose.get(name_key(name), name)
 
 
 def respelled(manifest: Manifest, model: PromptedModel) -> Manifest:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from pov_prompts.files import PathLike, new_files, read_json
 from pov_prompts.loading import load_pretrained
 from pov_prompts.preprocessing import Preprocessing
 from pov_prompts.saving import write_model
-from pov_prompts.training.loop import Items, Objective, Schedule, derived_seed, fit
+from pov_prompts.training.feed import Items
+from pov_prompts.training.loop import Objective, Schedule, derived_seed, fit
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.wrapper import PromptedModel
 
@@ -46,7 +47,7 @@ class Run:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         with new_files(folder, RUN_FILES, overwrite=overwrite) as staging:
-            write_model(self.model, staging, "path/to/this/folder", self.metrics.get("scores"))
+            write_model(self.model, staging, self.metrics.get("scores"))
             for record in RECORDS:
                 text = json.dumps(getattr(self, record), indent=1)
                 (staging / f"{record}.json").write_text(text + "\n", encoding="utf-8")
@@ -75,7 +76,8 @@ class Run:
         checkpoints: Path | None,
     ) -> None:
         """Train one stage, and record its schedule and losses."""
-        file = checkpoints and checkpoints / f"{derived_seed(stage)}.safetensors"
+        name = derived_seed(stage, replace(schedule, accumulation=1))
+        file = checkpoints and checkpoints / f"{name}.safetensors"
         losses = fit(objective, clips, schedule, runtime, title=stage, checkpoint=file)
         self.metrics[stage] = {"schedule": asdict(schedule), "losses": losses}
 

@@ -4,7 +4,7 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from importlib import resources
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -63,7 +63,7 @@ class Settings:
     simulated_views: float = setting(
         0.0, "The share of clips to turn by any angle, for ceiling cameras.", span=(0, 1)
     )
-    seed: int = setting(0, "The same seed gives the same result.", span=(0, 2**32))
+    seed: int = setting(0, "On a CPU, the same seed gives the same result.", span=(0, 2**32))
 
     def __post_init__(self) -> None:
         for item in fields(self):
@@ -77,6 +77,11 @@ class Settings:
                 raise InputError(f"{item.name} must be one of {listed(choices)}, not {value!r}.")
             if kind in (int, float) and not (math.isfinite(value) and low <= value <= high):
                 raise InputError(f"{item.name} must be from {low:g} to {high:g}, not {value}.")
+
+    def job(self) -> dict[str, Any]:
+        """What an unfinished job must keep. The rest saves memory, or belongs to stage 2 alone."""
+        free = ("accumulation", "checkpointing", "view_epochs", "view_learning_rate")
+        return {name: value for name, value in asdict(self).items() if name not in free}
 
     @classmethod
     def load(cls, source: str | None, flags: Mapping[str, Any]) -> Self:
@@ -100,8 +105,10 @@ class Settings:
                 value = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             values[name] = value
         values |= flags
-        choices = (name for name in values if known[name].metadata["choices"])
-        return cls(**values | {name: str(values[name]).lower() for name in choices})
+        for name in values:
+            if known[name].metadata["choices"]:
+                values[name] = str(values[name]).lower()
+        return cls(**values)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,6 @@ from pov_prompts.wrapping import wrap_with_view_prompts
 FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200)
 FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50)
 LORA = Budget(2e-3, clips=20_000, fewest=5, most=50)
-VIEWS = Budget(0.01, clips=2_000, fewest=1, most=20)
 SHARED_VIEW = "any camera"
 MASK_SHARE = 20 / 224
 
@@ -155,11 +154,12 @@ class Training:
 
     def learn_views(self, run: Run, checkpoints: Path | None = None) -> None:
         settings, model = self.settings, run.model
-        schedule = VIEWS.schedule(
+        budget = Budget(settings.view_learning_rate, clips=2_000, fewest=1, most=20)
+        schedule = budget.schedule(
             settings,
             len(self.rows),
             epochs=settings.view_epochs,
-            learning_rate=settings.view_learning_rate,
+            learning_rate=budget.learning_rate,
         )
         views = [SHARED_VIEW if settings.shared_prompt else row.view for row in self.rows]
         view_ids = model.view_prompts.ids(views, len(views))

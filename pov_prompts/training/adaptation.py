@@ -66,11 +66,13 @@ class Adaptation(Objective):
 class InfoMax(Adaptation):
     """The paper's zero-shot stage: confident predictions, spread over the classes."""
 
+    divisible = False
+
     def loss(self, features: Tensor, logits: Tensor, index: Tensor) -> Tensor:
         return information_maximization_loss(logits, diversity=self.target.diversity)
 
 
-class AnchoredInfoMax(Adaptation):
+class AnchoredInfoMax(InfoMax):
     """InfoMax that holds on to what the model already got right.
 
     Plain InfoMax spreads clips evenly over the classes, which does harm when the footage is uneven.
@@ -161,6 +163,7 @@ class Shot(InfoMax):
 class AaD(Adaptation):
     """Yang and others, 2022: attract each prediction to its neighbours', repel it from the rest."""
 
+    divisible = False
     NEIGHBOURS = 3
     DECAY = 1.0
 
@@ -181,5 +184,5 @@ class AaD(Adaptation):
         attraction = (p[:, None] * near).sum((1, 2))
         repulsion = (p @ p.T).sum(1) - p.square().sum(1)
         weight = (1 + 10 * self.progress / self.target.epochs) ** -self.DECAY
-        self.progress += self.target.runtime.world * len(index) / size
+        self.progress += len(index) / size
         return (weight * repulsion - attraction).mean()

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.errors import InputError
 from pov_prompts.progress import track
+from pov_prompts.training.feed import feed
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.wrapper import PromptedModel
 
@@ -23,11 +23,13 @@ class Outputs:
     """A row for each clip, in the data set's order, on the CPU.
 
     Attributes:
+        indices: `[N]`, the clips that were read.
         features: `[N, D]`, the classifier's input.
         probabilities: `[N, K]`.
         unprompted: The same from the backbone alone, if asked for.
     """
 
+    indices: Tensor
     features: Tensor
     probabilities: Tensor
     unprompted: Tensor | None = None
@@ -55,23 +57,27 @@ def infer(
     runtime: Runtime,
     *,
     unprompted: bool = False,
+    skip_bad: bool = False,
 ) -> Outputs:
     """Run each clip once, with its view's prompts, and leave the model in eval mode."""
     model.to(runtime.device).eval()
     pixels = clips.num_frames * clips.size[0] * clips.size[1]
     # Whole batches are dealt out, so that results do not depend on the number of processes.
     batches = torch.arange(len(clips)).split(min(64, max(1, BATCH_PIXELS // pixels)))
-    mine = [batch.tolist() for batch in batches[runtime.rank :: runtime.world]]
-    loader = DataLoader(clips, batch_sampler=mine, num_workers=runtime.workers)
+    mine = [[(i, 0) for i in batch.tolist()] for batch in batches[runtime.rank :: runtime.world]]
+    loader = feed(clips, mine, runtime, skip_bad=skip_bad)
     results = []
     for batch in track(loader, "predicting", len(mine)) if runtime.rank == 0 else loader:
-        inputs = model_input(model, batch["clip"].to(runtime.device))
+        # A copy: each tensor that is kept from a worker holds a file descriptor.
+        inputs, indices = model_input(model, batch["clip"]), batch["index"].tolist()
         with runtime.autocast():
-            features = model.features(inputs, [views[index] for index in batch["index"]])
+            features = model.features(inputs, [views[index] for index in indices])
             columns = [features.float(), classify(model, features).softmax(1)]
             if unprompted:
                 with model.prompts_disabled():
                     columns.append(classify(model, model.features(inputs)).softmax(1))
-        results.append([batch["index"], *(column.cpu() for column in columns)])
-    indices, *columns = (torch.cat(parts) for parts in zip(*gather_object(results), strict=True))
-    return Outputs(*(column[indices.argsort()] for column in columns))
+        results.append([torch.tensor(indices), *(column.cpu() for column in columns)])
+    if not (results := gather_object(results)):
+        raise InputError("None of the clips can be read.")
+    columns = [torch.cat(parts) for parts in zip(*results, strict=True)]
+    return Outputs(*(column[columns[0].argsort()] for column in columns))

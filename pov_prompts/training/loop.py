@@ -10,30 +10,29 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
-from pov_prompts.errors import TrainingError
+from pov_prompts.errors import InputError, TrainingError
 from pov_prompts.progress import track
 from pov_prompts.training.checkpoint import restore_checkpoint, save_checkpoint
+from pov_prompts.training.feed import Items, Key, feed
 from pov_prompts.training.runtime import Runtime
-
-
-class Items(Protocol):
-    """Anything with a length and an item at each index, such as a list or a data set."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Any: ...
 
 
 class Objective(nn.Module):
     """A stage or a baseline: `forward(batch)` gives the mean loss, and what needs gradients trains.
 
     State that must survive a restart belongs in parameters or buffers.
+
+    Attributes:
+        divisible: Whether the loss is a mean over items. If not, a batch is never cut into parts,
+            and every process runs all of it.
     """
+
+    divisible = True
 
     def start_epoch(self, epoch: int) -> None:
         """Called on every process before each epoch."""
@@ -80,33 +79,20 @@ def derived_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
 
 
-class _Seeded(Dataset):
-    """Reads each item under the seed that comes with its index."""
-
-    def __init__(self, items: Items) -> None:
-        self.items = items
-
-    def __getitem__(self, key: tuple[int, int]) -> Any:
-        index, seed = key
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.items[index]
-
-
 def _shares(
-    size: int, epoch: int, schedule: Schedule, runtime: Runtime
-) -> Iterator[tuple[list[tuple[int, int]], float]]:
-    """This process's parts of each batch, as item keys, with the weight of each part's loss."""
+    size: int, epoch: int, schedule: Schedule, rank: int, world: int
+) -> Iterator[tuple[list[Key], float]]:
+    """This process's parts of each batch, with the weight of each part's loss."""
     generator = torch.Generator().manual_seed(derived_seed(schedule.seed, epoch))
     order = torch.randperm(size, generator=generator)
-    parts = runtime.world * schedule.accumulation
+    parts = world * schedule.accumulation
     # Even batches, since a last one of a few items would make a noisy step.
     for batch in order.tensor_split(math.ceil(size / schedule.batch_size)):
-        for part in batch.tensor_split(parts)[runtime.rank :: runtime.world]:
+        for part in batch.tensor_split(parts)[rank::world]:
             # A process with nothing to do still joins the step, with a weight of zero.
             indices = part.tolist() or batch[:1].tolist()
             keys = [(index, derived_seed(schedule.seed, epoch, index)) for index in indices]
-            yield keys, runtime.world * len(part) / len(batch)
+            yield keys, world * len(part) / len(batch)
 
 
 def fit(
@@ -124,7 +110,13 @@ def fit(
     With `checkpoint`, that file holds the state after the latest epoch, and training goes on from
     it if it is there. Batches are dictionaries, moved to the device before `objective` sees them.
     """
+    if schedule.accumulation > 1 and not objective.divisible:
+        raise InputError(
+            f"{title}: this loss compares the clips of a batch, so it cannot be accumulated. "
+            "Use --checkpointing to save memory."
+        )
     accelerator = runtime.accelerator
+    place = (runtime.rank, runtime.world) if objective.divisible else (0, 1)
     objective.to(runtime.device)
     optimizer = torch.optim.AdamW(
         objective.parameter_groups(schedule),
@@ -144,15 +136,8 @@ def fit(
         if position == 0:
             objective.start_epoch(epoch)
             objective.train()
-            keys, weights = zip(*_shares(len(items), epoch, schedule, runtime), strict=True)
-            loader = DataLoader(
-                _Seeded(items),
-                batch_sampler=keys,
-                collate_fn=collate,
-                num_workers=runtime.workers,
-                pin_memory=runtime.device.type == "cuda",
-            )
-            batches = zip(loader, weights, strict=True)
+            keys, weights = zip(*_shares(len(items), epoch, schedule, *place), strict=True)
+            batches = zip(feed(items, keys, runtime, collate=collate), weights, strict=True)
             total: Tensor = torch.zeros((), device=runtime.device)
 
         torch.manual_seed(derived_seed(schedule.seed, "step", step, runtime.rank))
@@ -160,7 +145,7 @@ def fit(
             batch, weight = next(batches)
             with accelerator.no_sync(model) if left else nullcontext():
                 with runtime.autocast():
-                    loss = weight * model(runtime.to_device(batch))
+                    loss = weight * model(batch)
                 accelerator.backward(loss)
             total += loss.detach()
 

@@ -76,7 +76,8 @@ def test_a_clip_is_known_after_its_folder_moves(tmp_path):
         Row(write_frames(old / "frames", numbered_frames(3, first=1))),
     ]
     leaks = find_leaks(json.loads(stored), rows(new) + fresh)
-    assert [(leak.kind, leak.row) for leak in leaks] == [("clip", row) for row in rows(new)]
+    expected = [*(("clip", row) for row in rows(new)), ("recording", fresh[0])]
+    assert [(leak.kind, leak.row) for leak in leaks] == expected
 
 
 def test_an_event_from_another_camera_is_a_leak(tmp_path):

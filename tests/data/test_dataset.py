@@ -6,19 +6,18 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
-from torchvision.transforms.v2 import functional
 
 from pov_prompts.data import dataset
 from pov_prompts.data.boxes import Boxes, write_boxes
 from pov_prompts.data.dataset import ClipDataset, sliding_clips
 from pov_prompts.data.manifest import Row, read_manifest
-from pov_prompts.data.transforms import Augmentation, Transform
+from pov_prompts.data.transforms import Augmentation
 from pov_prompts.errors import InputError
 from tests.clips import frame_numbers, numbered_frames, write_dataset, write_frames, write_video
 
 SIZE = (32, 48)
 TIME_ONLY = Augmentation(flip=False, min_scale=1)
-EVERYTHING = Augmentation(rotation=20, foreshortening=0.3, color=0.3)
+EVERYTHING = Augmentation(rotation=20, foreshortening=0.3)
 
 
 @pytest.fixture(scope="module")
@@ -92,13 +91,6 @@ def test_one_draw_serves_all_frames_and_follows_the_seed(tmp_path):
     first, again, other = (seeded(clips, seed)["clip"] for seed in (0, 0, 1))
     assert torch.equal(first, again) and not torch.equal(first, other)
     assert torch.equal(first[0], first[2])
-
-
-def test_colour_changes_match_torchvision():
-    frames = np.random.default_rng(0).integers(60, 160, (1, *SIZE, 3), np.uint8)
-    expected = functional.adjust_saturation(Transform().clip(frames, SIZE) / 255, 1.3)
-    expected = functional.adjust_brightness(functional.adjust_contrast(expected, 0.7), 1.2)
-    assert (Transform(color=(1.2, 0.7, 1.3)).clip(frames, SIZE) - 255 * expected).abs().max() < 1
 
 
 def test_an_impossible_augmentation_is_refused():

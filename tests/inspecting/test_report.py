@@ -70,7 +70,7 @@ def render(video, classes, views, truths, predicted, unprompted):
         "synthetic": True,
     }
     features = ours + 0.1 * torch.randn(ours.shape, generator=torch.Generator().manual_seed(0))
-    evaluation = Evaluation(rows, Outputs(features, ours, bare), scores)
+    evaluation = Evaluation(rows, Outputs(None, features, ours, bare), scores)
     return render_page(SimpleNamespace(classes=classes), evaluation, views[0], Path("a/test.csv"))
 
 

@@ -167,7 +167,7 @@ def test_a_backpack_is_shared_on_the_hub(hub):
 def test_features_then_steps_from_a_video(tiny_run, tmp_path):
     actions = [action_frames(action, count=48, seed=seed) for seed, action in enumerate([0, 1, 0])]
     write_video(tmp_path / "long.mp4", np.concatenate(actions), 8)
-    line = "features --window 1 --stride 0.5 --batch-size 3"
+    line = "features --window 1 --stride 0.5 --batch-size 3 --precision float32"
     command(line, tiny_run, "long.mp4", "--view", "b")
     features, run = Features.load("long.safetensors"), Run.load(tiny_run)
     assert (features.start, features.end) == (0, 18)
