@@ -24,7 +24,7 @@ from pov_prompts.report.tables import print_table
 
 CASES = [  # Backbone, frames (0 for a timm image model as it comes), side and batch size.
     ("torchvision/mvit_v2_s", 4, 224, 4),
-    ("torchvision/mvit_v2_s", 4, 112, 16),
+    ("torchvision/mvit_v2_s", 4, 64, 16),
     ("torchvision/mvit_v2_s", 16, 224, 1),
     ("torchvision/mvit_v1_b", 4, 224, 1),
     ("pytorchvideo/mvit_base_16x4", 4, 224, 1),

@@ -112,6 +112,18 @@ def test_the_prompted_step_equals_a_plain_reference(name, level):
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=2e-4)
 
 
+def test_a_batch_cut_into_pieces_gives_the_same_outputs_and_gradients(monkeypatch):
+    model, clips = wrapped()
+    results = []
+    for most in (10**9, 2500):
+        monkeypatch.setattr("pov_prompts.hosts.cpu._MOST_VALUES", most)
+        output = model(clips, [0, 1, 2])
+        results.append(
+            [output, *torch.autograd.grad(output.sum(), [*model.view_prompts.parameters()])]
+        )
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
 def test_eva_prompts_act_as_unrotated_prefix_tokens():
     model, clips = wrapped("timm_eva", level="model")
     host = build("timm_eva")[0]

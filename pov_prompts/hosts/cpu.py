@@ -1,4 +1,4 @@
-"""Faster kernels for two operations on x86 CPUs.
+"""Running layers faster on the CPU, above all on x86.
 
 - PyTorch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors; oneDNN
   takes half the time.
@@ -7,7 +7,7 @@
 Only the functions are redirected. The host's modules are still called, with their hooks and LoRA.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -19,6 +19,9 @@ from torch.overrides import TorchFunctionMode
 _AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 _MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
+_MOST_VALUES = (
+    1_300_000  # A block's tensors are up to six times its input, and must stay under 32 MB.
+)
 _FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
 
 
@@ -42,6 +45,13 @@ class _Linear(torch.autograd.Function):
             _Linear.apply(rows.T, x.reshape(len(rows), -1).T, None) if for_weight else None,
             rows.sum(0) if for_bias else None,
         )
+
+
+def cpu_pieces(tokens: Tensor) -> Sequence[Tensor]:
+    """Cut a large batch up: malloc maps each tensor of over 32 MB afresh, a page fault at a time."""
+    if torch.compiler.is_compiling() or not tokens.is_cpu or tokens.numel() <= _MOST_VALUES:
+        return [tokens]
+    return tokens.split(max(1, _MOST_VALUES // tokens[0].numel()))
 
 
 def prefers_plain_attention(q: Tensor, k: Tensor) -> bool:

@@ -4,11 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pov_prompts.errors import InputError
 from pov_prompts.hosts.attention import PoolingBlock, run_pooling_block
 from pov_prompts.hosts.base import Host
+from pov_prompts.hosts.cpu import cpu_pieces
 from pov_prompts.hosts.relative import Grid
 
 
@@ -76,4 +78,10 @@ class MViTHost(Host):
         # DDP needs a gradient for every weight that trains, even one of zero.
         is_last = index == len(blocks) - 1
         loose_only = is_last and self.reads_class_token_only and not parts.trains_grid_queries
-        return run_pooling_block(parts, tokens, context, num_prompts, loose, loose_only)
+        outputs = [
+            run_pooling_block(parts, piece, context, num_prompts, loose, loose_only)
+            for piece in cpu_pieces(tokens)
+        ]
+        return (
+            outputs[0] if len(outputs) == 1 else (torch.cat([x for x, _ in outputs]), outputs[0][1])
+        )
