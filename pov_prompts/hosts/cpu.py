@@ -48,7 +48,7 @@ class _Linear(torch.autograd.Function):
 
 
 def cpu_pieces(tokens: Tensor) -> Sequence[Tensor]:
-    """Cut a large batch up: malloc maps each tensor of over 32 MB afresh, a page fault at a time."""
+    """Cut up a large batch: malloc maps each tensor over 32 MB afresh, which is slow."""
     if torch.compiler.is_compiling() or not tokens.is_cpu or tokens.numel() <= _MOST_VALUES:
         return [tokens]
     return tokens.split(max(1, _MOST_VALUES // tokens[0].numel()))
