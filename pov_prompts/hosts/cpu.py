@@ -19,9 +19,8 @@ from torch.overrides import TorchFunctionMode
 _AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 _MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
-_MOST_VALUES = (
-    1_300_000  # A block's tensors are up to six times its input, and must stay under 32 MB.
-)
+# A block's tensors are up to six times its input, and must stay under 32 MB.
+_MOST_VALUES = 1_300_000
 _FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
 
 

@@ -1,7 +1,6 @@
 """Adding a camera to a run."""
 
 import random
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from pov_prompts.training import adaptation
 from pov_prompts.training.guard import reason_to_undo
 from pov_prompts.training.inference import infer
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.scores import indices_by
 
 PAIRS_A_CLASS = 5
 RANK = 48
@@ -75,13 +75,8 @@ class Lesson:
 
 
 def _shots(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
-    by_label = defaultdict(list)
-    for row in rows:
-        by_label[row.label].append(row)
-    draw = random.Random(seed)
-    return [
-        row for group in by_label.values() for row in draw.sample(group, min(count, len(group)))
-    ]
+    groups, draw = indices_by([row.label for row in rows]).values(), random.Random(seed)
+    return [rows[i] for group in groups for i in draw.sample(group, min(count, len(group)))]
 
 
 def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings) -> Lesson:
@@ -129,9 +124,7 @@ def _taught(run: Run, lesson: Lesson, runtime: Runtime) -> tuple[Tensor | None, 
         return None, None
     clips = run.clips(lesson.teachers, cache_bytes=0)
     outputs = infer(run.model, clips, run.views_of(lesson.teachers), runtime)
-    by_event = defaultdict(list)
-    for index, row in enumerate(lesson.teachers):
-        by_event[row.event].append(index)
+    by_event = indices_by([row.event for row in lesson.teachers])
     classes, features = (
         torch.stack([table[by_event[row.event]].mean(0) for row in lesson.rows])
         for table in (outputs.probabilities, outputs.features)
@@ -180,16 +173,15 @@ def adapt(
         *_taught(run, lesson, runtime),
     )
     objective = method.objective(model, target)
-    saved = {p: p.detach().clone() for p in model.parameters() if p.requires_grad}
+    guarded = guarded and not settings.shots
+    saved = {p: p.detach().clone() for p in model.parameters() if guarded and p.requires_grad}
     clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
     run.learn(stage, objective, clips, schedule, runtime, checkpoints)
 
-    reason = (
-        None
-        if settings.shots or not guarded
-        else reason_to_undo(start, target.outputs(model).probabilities, target.classes)
-    )
+    reason = None
+    if guarded:
+        reason = reason_to_undo(start, target.outputs(model).probabilities, target.classes)
     if reason:
         for parameter, values in saved.items():
             parameter.data.copy_(values)

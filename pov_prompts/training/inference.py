@@ -80,4 +80,5 @@ def infer(
     if not (results := gather_object(results)):
         raise InputError("None of the clips can be read.")
     columns = [torch.cat(parts) for parts in zip(*results, strict=True)]
-    return Outputs(*(column[columns[0].argsort()] for column in columns))
+    order = columns[0].argsort()
+    return Outputs(*(column[order] for column in columns))

@@ -23,7 +23,8 @@ def wilson_interval(share: float, count: int) -> list[float]:
     return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
-def _groups(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
+def indices_by(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
+    """Where each key occurs, in the order in which keys first appear."""
     groups = defaultdict(list)
     for index, key in enumerate(keys):
         groups[key].append(index)
@@ -32,7 +33,7 @@ def _groups(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
 
 def _events(rows: Sequence[Row]) -> list[list[int]]:
     """The rows of each event. A row with no event is one of its own."""
-    return list(_groups([(row.event or i, row.label) for i, row in enumerate(rows)]).values())
+    return list(indices_by([(row.event or i, row.label) for i, row in enumerate(rows)]).values())
 
 
 def _accuracy(
@@ -44,7 +45,7 @@ def _accuracy(
     merged.index_add_(1, torch.tensor([ids[name] for name in names]), probabilities)
     wanted = torch.tensor([ids.get(truth or "", -1) for truth in truths])
     hits = (merged.topk(min(5, len(ids))).indices == wanted[:, None]).double()
-    per_class = [hits[members, 0].mean().item() for members in _groups(truths).values()]
+    per_class = [hits[members, 0].mean().item() for members in indices_by(truths).values()]
     top1 = hits[:, 0].mean().item()
     return {
         "top1": top1,
@@ -80,7 +81,7 @@ def score(
     def per_clip(members: Sequence[int]) -> dict[str, Any]:
         return {"clips": len(members), **entry([[index] for index in members])}
 
-    by_view, events = _groups([row.view for row in rows]), _events(rows)
+    by_view, events = indices_by([row.view for row in rows]), _events(rows)
     scores = {
         "views": {view: per_clip(members) for view, members in by_view.items()},
         "all": per_clip(range(len(rows))),
