@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from pov_prompts.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -53,7 +55,10 @@ def new_files(
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
         staging = Path(temporary)
-        yield staging
+        try:
+            yield staging
+        except SafetensorError as error:  # What safetensors makes of a full disk.
+            raise OSError(f"Could not write to {folder}: {error}") from error
         written = [name for name in names if (staging / name).exists()]
         # safetensors makes files that only their owner can read. The umask should decide.
         (usual := staging / ".usual").touch()

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -16,6 +17,7 @@ from pov_prompts import (
     merge_adapters,
     wrap_with_view_prompts,
 )
+from pov_prompts.files import new_file
 from tests.hosts import HOSTS, VIEWS, assert_differs, assert_equal, build, wrapped
 
 TENSORS = "adapter_model.safetensors"
@@ -223,3 +225,10 @@ def test_names_stay_text_on_the_card(tmp_path):
     wrapped(views=["<script>x</script>", "[a](http://b)|\n# c"])[0].save_pretrained(tmp_path)
     card = (tmp_path / "README.md").read_text()
     assert not any(markup in card for markup in ("<script", "](", "\n# c"))
+
+
+def test_any_safetensors_writer_reports_a_full_disk_and_leaves_nothing(tmp_path):
+    with pytest.raises(OSError, match="No space left"), new_file(tmp_path / "weights") as staged:
+        staged.write_bytes(b"part")
+        raise SafetensorError("No space left on device")
+    assert not contents(tmp_path)

@@ -33,10 +33,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
     _check_filled(tensors, "Nothing was saved")
-    try:
-        save_file({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, path)
-    except SafetensorError as error:  # What a full disk raises.
-        raise OSError(f"Could not write {path.name}: {error}") from error
+    save_file({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, path)
 
 
 def _check_filled(tensors: Mapping[str, Tensor], problem: str) -> None:

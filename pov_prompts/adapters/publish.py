@@ -10,6 +10,7 @@ from pov_prompts.adapters.card import Scores
 from pov_prompts.adapters.folder import BACKBONE, CARD, CONFIG, TENSORS, Adapter
 from pov_prompts.adapters.hub import Source, upload
 from pov_prompts.errors import InputError
+from pov_prompts.files import new_files
 
 
 def push_folder(
@@ -40,7 +41,8 @@ def push_folder(
         config.base = replace(config.base, weights=base, revision=source.revision)
     with tempfile.TemporaryDirectory() as temporary:
         where = [f"{key}={options[key]!r}" for key in ("revision", "subfolder") if options.get(key)]
-        adapter.write(Path(temporary), scores, ", ".join([repr(repo_id), *where]))
+        with new_files(temporary, (TENSORS, CARD, CONFIG)) as staging:
+            adapter.write(staging, scores, ", ".join([repr(repo_id), *where]))
         files = [Path(temporary, name) for name in (TENSORS, CARD, CONFIG)]
         if config.base is not None and config.base.weights is None:
             files.append(folder / BACKBONE)
