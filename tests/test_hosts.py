@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from pov_prompts import InputError, wrap_with_view_prompts
 from pov_prompts.hosts.cpu import fast_kernels
 from pov_prompts.hosts.depthwise import depthwise_conv
+from pov_prompts.hosts.memory import max_pool
 from tests.hosts import (
     HOSTS,
     MVIT_VARIANTS,
@@ -149,14 +150,51 @@ def test_depthwise_gradients_are_autograds(axes):
     torch.testing.assert_close((found, *ours), (expected, *theirs))
 
 
-@pytest.mark.parametrize("bias", [True, False])
-def test_redirected_linear_layers_give_autograds_results(bias):
-    layer, x = nn.Linear(128, 96, bias), torch.randn(4, 128, 200).mT.requires_grad_()
-    with fast_kernels(x):
-        found = layer(x)
-    expected, inputs = layer(x), (x, *layer.parameters())
-    ours, theirs = (torch.autograd.grad(y.square().mean(), inputs) for y in (found, expected))
+@pytest.mark.parametrize(
+    ("pool", "grid"),
+    [
+        (nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)), (2, 7, 6)),
+        (nn.MaxPool2d(3, 2, ceil_mode=True), (200, 170)),  # Past the reach of 16-bit indices.
+    ],
+)
+def test_max_pool_gradients_are_autograds(pool, grid):
+    x = torch.randn(2, *grid, 3).movedim(-1, 1).requires_grad_()
+    found, expected = max_pool(x, pool), pool(x)
+    ours, theirs = (torch.autograd.grad(y.square().sum(), x) for y in (found, expected))
     torch.testing.assert_close((found, *ours), (expected, *theirs))
+
+
+@pytest.mark.parametrize("name", [*list(HOSTS)[:4], *MVIT_VARIANTS])
+def test_a_frozen_mvit_keeps_less_for_the_same_gradients(name, monkeypatch):
+    monkeypatch.setattr("pov_prompts.hosts.cpu._FEWEST_PRODUCTS", 0)
+    model, clips = wrapped(name)
+
+    def step():
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+            loss = model(clips, [0, 1, 2]).square().sum()
+        sizes = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept}
+        return sum(sizes.values()), torch.autograd.grad(loss, [*model.view_prompts.parameters()])
+
+    lean, found = step()
+    monkeypatch.setattr("pov_prompts.hosts.memory._runs_eager_backward", lambda x: False)
+    plain, expected = step()
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert lean < 0.9 * plain
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("bias", [True, False])
+def test_redirected_linear_layers_give_autograds_results(bias, half):
+    layer, x = nn.Linear(128, 96, bias), torch.randn(4, 128, 200).mT.requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16, enabled=half):
+        expected, inputs = layer(x), (x, *layer.parameters())
+        with fast_kernels(x):
+            found = layer(x)
+    ours, theirs = (torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected))
+    for first, second in zip((found, *ours), (expected, *theirs), strict=True):
+        assert first.dtype == second.dtype
+        assert (first - second).norm() <= (1e-2 if half else 1e-5) * second.norm()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ Tokens are `[B, loose + grid, D]`: first the prompts, then any class token, then
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from pov_prompts.hosts.cpu import plain_attention, prefers_plain_attention
 from pov_prompts.hosts.depthwise import depthwise_conv
+from pov_prompts.hosts.memory import max_pool, recomputed
 from pov_prompts.hosts.relative import Grid, RelativePositions, with_positions
 
 Layer = Callable[[Tensor], Tensor]
@@ -54,13 +56,8 @@ class PoolingBlock:
         return torch.is_grad_enabled() and any(p.requires_grad for p in (*pooling, *tables))
 
 
-def _is_plain_depthwise(pool: Any) -> bool:
-    return (
-        type(pool) in (nn.Conv2d, nn.Conv3d)
-        and pool.groups == pool.in_channels
-        and pool.bias is None
-        and not (pool._forward_hooks or pool._forward_pre_hooks)
-    )
+def _is_plain(pool: Any, *types: type) -> bool:
+    return type(pool) in types and not (pool._forward_hooks or pool._forward_pre_hooks)
 
 
 def _pool(x: Tensor, pool: Any, grid: Grid, loose: int) -> tuple[Tensor, Grid]:
@@ -69,38 +66,74 @@ def _pool(x: Tensor, pool: Any, grid: Grid, loose: int) -> tuple[Tensor, Grid]:
         return x, grid
     batch, count, heads, width = x.shape
     front, cells = x.split([loose, count - loose], 1)
-    if _is_plain_depthwise(pool):
+    if _is_plain(pool, nn.Conv2d, nn.Conv3d) and pool.groups == width and pool.bias is None:
         cells = cells.contiguous().view(batch, *grid, heads * width).movedim(-1, 1)
         weight = pool.weight.repeat(heads, *[1] * (len(grid) + 1))
         pooled = depthwise_conv(cells, weight, pool.stride, pool.padding)
         cells = pooled.movedim(1, -1).reshape(batch, -1, heads, width)
     else:
         cells = cells.transpose(1, 2).contiguous().view(batch * heads, *grid, width)
-        pooled = pool(cells.movedim(-1, 1))
+        cells = cells.movedim(-1, 1)
+        pooled = (
+            max_pool(cells, pool) if _is_plain(pool, nn.MaxPool2d, nn.MaxPool3d) else pool(cells)
+        )
         cells = pooled.movedim(1, -1).reshape(batch, heads, -1, width).transpose(1, 2)
     return torch.cat([front, cells], 1), tuple(pooled.shape[2:])
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Unscaled attention over `[B, N, heads, d]`, where `q` and `k` may be wider than `v`."""
-    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    """Unscaled attention over `[B, heads, N, d]`, where `q` and `k` may be wider than `v`."""
     if prefers_plain_attention(q, k):
-        return plain_attention(q, k, v).transpose(1, 2)
+        return plain_attention(q, k, v)
     # Fused kernels want one width for all three, and on GPUs a multiple of eight.
     width = v.shape[-1]
     common = q.shape[-1] if q.is_cpu else -(-q.shape[-1] // 8) * 8
     q, k, v = (
         x if x.shape[-1] == common else F.pad(x, (0, common - x.shape[-1])) for x in (q, k, v)
     )
-    return F.scaled_dot_product_attention(q, k, v, scale=1.0).transpose(1, 2)[..., :width]
+    return F.scaled_dot_product_attention(q, k, v, scale=1.0)[..., :width]
+
+
+def _mix(
+    block: PoolingBlock, grids: Sequence[Grid] | None, num_prompts: int, loose: int, *qkv: Tensor
+) -> Tensor:
+    """From pooled queries, keys and values, `[B, N, heads, d]`, to the heads' joined output."""
+    parts = []
+    for role, (part, norm) in enumerate(zip(qkv, block.pool_norms, strict=True)):
+        if norm is not None:
+            part = norm(part)
+        if block.pool_first:
+            part = block.qkv[role](part.flatten(2)).unflatten(-1, (block.num_heads, -1))
+        parts.append(part)
+    q, k, v = parts
+    k = k * q.shape[-1] ** -0.5
+    if block.positions is None or grids is None:
+        wide_q, wide_k = q.transpose(1, 2), k.transpose(1, 2)
+    else:
+        wide_q, wide_k = with_positions(q, k, grids[0], grids[1], loose, block.positions)
+    attended = _attend(wide_q, wide_k, v.transpose(1, 2)).transpose(1, 2)
+    if not block.residual:
+        return attended.flatten(2)
+    mixed = q + attended
+    if block.residual_skips_class:
+        mixed[:, num_prompts:loose] = attended[:, num_prompts:loose]
+    return mixed.flatten(2)
 
 
 def run_pooling_block(
-    block: PoolingBlock, x: Tensor, grid: Grid, num_prompts: int, loose: int, loose_only: bool
+    block: PoolingBlock,
+    x: Tensor,
+    grid: Grid,
+    num_prompts: int,
+    loose: int,
+    *,
+    loose_only: bool,
+    lean: bool,
 ) -> tuple[Tensor, Grid]:
     """Run a block on `x: [B, loose + grid, D]`, and give its output and the new grid.
 
     With `loose_only`, the output leaves out the grid tokens, and the work that they would need.
+    With `lean`, the backward pass repeats the attention in place of keeping its tensors.
     """
     normed = block.norm1(x)
     if block.pool_first:
@@ -117,24 +150,12 @@ def run_pooling_block(
             part = part[:, :loose]
         else:
             part, part_grid = _pool(part, block.pools[role], grid, loose)
-        if (norm := block.pool_norms[role]) is not None:
-            part = norm(part)
-        if block.pool_first:
-            part = block.qkv[role](part.flatten(2)).unflatten(-1, (block.num_heads, -1))
         qkv.append(part)
         grids.append(part_grid)
 
-    q, k, v = qkv
-    wide_q, wide_k = q, k * q.shape[-1] ** -0.5
-    if block.positions is not None and not loose_only:
-        wide_q, wide_k = with_positions(q, wide_k, grids[0], grids[1], loose, block.positions)
-    attended = _attend(wide_q, wide_k, v)
-    if block.residual:
-        mixed = q + attended
-        if block.residual_skips_class:
-            mixed[:, num_prompts:loose] = attended[:, num_prompts:loose]
-        attended = mixed
-    attended = attended.flatten(2)
+    mix = partial(_mix, block, None if loose_only else grids, num_prompts, loose)
+    # Copies, since a view of the fused projection would keep all of it.
+    attended = recomputed(mix, *(part.contiguous() for part in qkv)) if lean else mix(*qkv)
     for layer in block.project:
         attended = layer(attended)
 

@@ -13,16 +13,18 @@ from pov_prompts.hosts.layers import Layers
 class Host(ABC):
     """Splits a model into a stem, blocks and a head, so that prompts can go in between.
 
-    A host is made anew for each call and holds no state but the model, so it always sees the
-    model's current modules, whatever has been swapped in since.
+    A host is made anew for each call, so it always sees the model's current modules, whatever has
+    been swapped in since.
 
     Attributes:
         layout: The order of the input's axes.
         classifier_name: The path of the model's last linear layer, or None if it has none.
+        checkpointed: Whether this call recomputes whole layers in its backward pass.
     """
 
     layout = "BCTHW"
     classifier_name: str | None = None
+    checkpointed = False
 
     def __init__(self, model: Any) -> None:
         self.model = model

@@ -1,7 +1,7 @@
 """Running layers faster on the CPU, above all on x86.
 
 - PyTorch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors; oneDNN
-  takes half the time.
+  takes half the time. In bfloat16, calling oneDNN directly saves a pass over the output.
 - Without AMX, fused attention in bfloat16 takes three times as long as two matrix products.
 
 Only the functions are redirected. The host's modules are still called, with their hooks and LoRA.
@@ -17,10 +17,11 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 _AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 _MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
-# A block's tensors are up to six times its input, and must stay under 32 MB.
-_MOST_VALUES = 1_300_000
+# A block's tensors are up to six times its input. Together they must stay under about 64 MB.
+_MOST_VALUES = 650_000
 _FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
 
 
@@ -39,15 +40,16 @@ class _Linear(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
         rows = grad.reshape(-1, grad.shape[-1])
+        linear: Any = _Linear.apply if grad.dtype == torch.float32 else F.linear
         return (
-            _Linear.apply(grad, weight.T, None) if for_x else None,
-            _Linear.apply(rows.T, x.reshape(len(rows), -1).T, None) if for_weight else None,
+            linear(rows, weight.T, None).view(*grad.shape[:-1], -1) if for_x else None,
+            linear(rows.T, x.reshape(len(rows), -1).T, None) if for_weight else None,
             rows.sum(0) if for_bias else None,
         )
 
 
 def cpu_pieces(tokens: Tensor) -> Sequence[Tensor]:
-    """Cut up a large batch: malloc maps each tensor over 32 MB afresh, which is slow."""
+    """Cut up a large batch: malloc returns large amounts to the system, and refilling is slow."""
     if torch.compiler.is_compiling() or not tokens.is_cpu or tokens.numel() <= _MOST_VALUES:
         return [tokens]
     return tokens.split(max(1, _MOST_VALUES // tokens[0].numel()))
@@ -63,10 +65,16 @@ def plain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return (q @ k.mT).softmax(-1) @ v
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    plain = all(type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 for t in (x, weight))
-    enabled = bool(torch.backends.mkldnn.enabled) and not torch.is_autocast_enabled("cpu")
-    return plain and enabled and x.numel() * len(weight) >= _FEWEST_PRODUCTS
+def _onednn_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
+    """The type that this linear layer computes in, if oneDNN should take it."""
+    types = (torch.float32, torch.bfloat16) if _HAS_BFLOAT16 else (torch.float32,)
+    if not all(type(t) in (Tensor, nn.Parameter) and t.dtype in types for t in (x, weight)):
+        return None
+    if not torch.backends.mkldnn.enabled or x.numel() * len(weight) < _FEWEST_PRODUCTS:
+        return None
+    if torch.is_autocast_enabled("cpu"):
+        return dtype if (dtype := torch.get_autocast_dtype("cpu")) in types else None
+    return x.dtype if x.dtype == weight.dtype else None
 
 
 class _Redirect(TorchFunctionMode):
@@ -74,8 +82,8 @@ class _Redirect(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is F.linear and not kwargs and _suits_onednn(*args[:2]):
-            return _Linear.apply(*(*args, None)[:3])
+        if func is F.linear and not kwargs and (dtype := _onednn_dtype(*args[:2])):
+            return _Linear.apply(*(t if t is None else t.to(dtype) for t in (*args, None)[:3]))
         if func is F.scaled_dot_product_attention and len(args) == 3:
             q, k, v = args
             extras = (value for name, value in kwargs.items() if name != "scale")

@@ -37,7 +37,7 @@ class Layers:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
         if self.passes > 1:
             tokens = tokens.repeat(self.passes, 1, 1)
-        held = 0
+        held, host.checkpointed = 0, self.checkpointing
         for index in range(len(host.blocks)):
             if index in self.prompts:
                 new = self.prompts[index].to(tokens.dtype).expand(tokens.shape[0], -1, -1)

@@ -78,8 +78,12 @@ class MViTHost(Host):
         # DDP needs a gradient for every weight that trains, even one of zero.
         is_last = index == len(blocks) - 1
         loose_only = is_last and self.reads_class_token_only and not parts.trains_grid_queries
+        frozen = not any(p.requires_grad for p in blocks[index].parameters())
+        lean = frozen and torch.is_grad_enabled() and not self.checkpointed
         outputs = [
-            run_pooling_block(parts, piece, context, num_prompts, loose, loose_only)
+            run_pooling_block(
+                parts, piece, context, num_prompts, loose, loose_only=loose_only, lean=lean
+            )
             for piece in cpu_pieces(tokens)
         ]
         return (

@@ -62,7 +62,10 @@ _cached_layout = lru_cache(maxsize=128)(_layout)
 def with_positions(
     q: Tensor, k: Tensor, q_grid: Grid, k_grid: Grid, loose: int, positions: RelativePositions
 ) -> tuple[Tensor, Tensor]:
-    """Widen `q` and `k`, both `[B, N, heads, d]`, whose first `loose` tokens have no position."""
+    """Widen `q` and `k`: `[B, N, heads, d] -> [B, heads, N, d + M]`.
+
+    The first `loose` tokens of each have no position.
+    """
     tables = []
     for table, queries, keys in zip(positions.tables, q_grid, k_grid, strict=True):
         length = 2 * max(queries, keys) - 1
@@ -72,6 +75,7 @@ def with_positions(
     layout = _layout if torch.compiler.is_compiling() else _cached_layout
     rows, columns = layout(q_grid, k_grid, loose, positions.offsets, q.device)
     products = F.linear(q, F.pad(torch.cat(tables), (0, 0, 1, 0)))
-    bias = products.gather(3, rows[:, None].expand(*q.shape[:3], -1))
-    ones = columns.to(k.dtype)[:, None].expand(*k.shape[:3], -1)
+    q, k, products = (x.transpose(1, 2) for x in (q, k, products))
+    bias = products.gather(3, rows.expand(*q.shape[:3], -1))
+    ones = columns.to(k.dtype).expand(*k.shape[:3], -1)
     return torch.cat([q.to(bias.dtype), bias], 3), torch.cat([k, ones], 3)
