@@ -1,5 +1,6 @@
 """The method's losses. Axes: `B` clips, `K` classes, `R` other views."""
 
+import math
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from torch.nn import functional as F
 from pov_prompts.errors import InputError, listed
 from pov_prompts.prompts import View
 
-CROSS_VIEW = ("sampled", "all")
+CROSS_VIEW = ("sampled", "all", "partial")
+PARTIAL_SHARE = 1 / 4
 
 
 def logits_of(output: Any) -> Tensor:
@@ -65,7 +67,8 @@ def view_tuning_loss(
     Args:
         model: A wrapped model, bare or inside DDP, `torch.compile` or peft. It is called once.
         cross_view: `"all"` takes a pass for every view. `"sampled"` takes two: it draws one other
-            view for each clip, and scales its term so that the mean is the same.
+            view for each clip, and scales its term so that the mean is the same. `"partial"`
+            takes 1.25: it does so for a random quarter of the clips, again with the same mean.
     """
     if cross_view not in CROSS_VIEW:
         raise InputError(f"Unknown cross_view {cross_view!r}. Choose from {listed(CROSS_VIEW)}.")
@@ -81,8 +84,14 @@ def view_tuning_loss(
     else:
         shifts = torch.randint(1, others + 1, (1, batch), device=own.device)
     ids = torch.cat([own[None], (own + shifts) % (others + 1)])
-    logits = logits_of(model(clips, view=ids, boxes=boxes)).unflatten(0, ids.shape)
-    scale = others if cross_view == "sampled" else 1
-    return F.cross_entropy(logits[0], labels) + weight * scale * cross_view_loss(
-        logits[0], logits[1:]
-    )
+    if cross_view == "partial" and len(shifts):
+        chosen = torch.randperm(batch, device=own.device)[: math.ceil(PARTIAL_SHARE * batch)]
+        boxes = None if boxes is None else torch.cat([boxes, boxes[chosen.to(boxes.device)]])
+        view = torch.cat([own, ids[1, chosen]])
+        logits = logits_of(model(torch.cat([clips, clips[chosen]]), view=view, boxes=boxes))
+        logits, divergence = logits[:batch], cross_view_loss(logits[chosen], logits[batch:])
+    else:
+        logits = logits_of(model(clips, view=ids, boxes=boxes)).unflatten(0, ids.shape)
+        logits, divergence = logits[0], cross_view_loss(logits[0], logits[1:])
+    scale = 1 if cross_view == "all" else others
+    return F.cross_entropy(logits, labels) + weight * scale * divergence

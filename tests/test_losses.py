@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -38,12 +39,13 @@ def test_view_tuning_loss_is_the_papers():
     assert_equal(found, F.nll_loss(own, LABELS) + 5 * divergence)
 
 
-def test_the_sampled_term_is_unbiased():
+@pytest.mark.parametrize(("cross_view", "batch"), [("sampled", 1), ("partial", 3)])
+def test_a_drawn_term_is_unbiased(cross_view, batch):
     model, clips = wrapped()
-    loss = {"model": model, "clips": clips[:1], "labels": LABELS[:1], "view": "side", "weight": 50}
-    draws = {view_tuning_loss(**loss).item() for _ in range(20)}
-    assert len(draws) == 2
-    assert sum(draws) / 2 == pytest.approx(view_tuning_loss(**loss, cross_view="all").item())
+    loss = partial(view_tuning_loss, model, clips[:batch], LABELS[:batch], VIEWS[:batch], weight=50)
+    draws = {loss(cross_view=cross_view).item() for _ in range(20 * batch)}
+    assert len(draws) == 2 * batch  # One clip and one other view, each as likely as the rest.
+    assert sum(draws) / len(draws) == pytest.approx(loss(cross_view="all").item(), rel=1e-5)
 
 
 def test_one_view_leaves_cross_entropy_and_no_view_is_refused():

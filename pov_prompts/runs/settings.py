@@ -134,7 +134,9 @@ class TrainSettings(Settings):
     joint: str = setting("mean", "How unseen cameras' prompts are made.", choices=("mean", "sum"))
     shared_prompt: bool = setting(False, "Ignore the views: one prompt serves all cameras.")
     prompt_dropout: float = setting(0.0, "On the view prompts.", span=(0, 0.9))
-    cross_view: str = setting("sampled", "Which other views to match.", choices=("sampled", "all"))
+    cross_view: str = setting(
+        "sampled", "Which other views to match.", choices=("sampled", "all", "partial")
+    )
     cross_view_weight: float = setting(0.001, "0 turns the cross-view loss off.")
 
     def numbers(self, name: str, kind: type, counts: tuple[int, ...] | None = None) -> Any:
