@@ -2,6 +2,11 @@
 
 import math
 import mmap
+import shutil
+from contextlib import suppress
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.shared_memory import SharedMemory
+from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,18 +23,37 @@ class Segment(NamedTuple):
 
 
 class SegmentCache:
-    """An equal slot for each row, in memory that forked loader workers share with their parent.
+    """An equal slot for each row, in memory that loader workers share with their parent.
 
     So what one epoch's workers decode serves the next epoch's, and no lock is needed. Memory is
-    taken only as slots fill. A pickled copy, as in a spawned worker, keeps nothing.
+    taken only as slots fill. A copy pickled for anything but a new worker keeps nothing.
     """
 
     def __init__(self, num_rows: int = 0, num_bytes: int = 0) -> None:
-        self._slot = num_bytes // max(num_rows, 1) // 8 * 8
-        self._memory = mmap.mmap(-1, max(self._slot * num_rows, 1))
+        self._rows = max(num_rows, 1)
+        self._slot = num_bytes // self._rows // 8 * 8
+        self._memory: Any = mmap.mmap(-1, max(self._slot * self._rows, 1))
+        self._named: SharedMemory | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SegmentCache, ()
+        spawning = get_spawning_popen() is not None
+        if spawning and self._named is None:
+            with suppress(OSError, ValueError):
+                self._move_to_named_memory()
+        return SegmentCache, (), (self._slot, self._named) if spawning and self._named else None
+
+    def __setstate__(self, state: tuple[int, SharedMemory]) -> None:
+        self._slot, self._named = state
+        self._memory = self._named.buf
+
+    def _move_to_named_memory(self) -> None:
+        """Start afresh where a spawned worker can follow. In a container that room is small."""
+        slot = self._slot
+        with suppress(FileNotFoundError):
+            slot = min(slot, shutil.disk_usage("/dev/shm").free // 4 // self._rows // 8 * 8)
+        named = SharedMemory(create=True, size=slot * self._rows)
+        Finalize(self, named.unlink, exitpriority=0)  # In this process only.
+        self.__setstate__((slot, named))
 
     def capacity(self, size: tuple[int, ...]) -> int:
         """How many frames of this height and width fit in a slot."""

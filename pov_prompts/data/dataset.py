@@ -14,14 +14,19 @@ from torch.utils.data import Dataset
 from pov_prompts.data.boxes import ROLES, check_boxes, read_boxes
 from pov_prompts.data.cache import Segment, SegmentCache
 from pov_prompts.data.footage import ROUNDING, Size, on_screen, sample_times, stamp
+from pov_prompts.data.frame_folder import FrameFolder
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.transforms import Augmentation, Transform, decoding_size
-from pov_prompts.data.video import open_video
-from pov_prompts.data.video_file import VideoFile
+from pov_prompts.data.video import LastVideo, open_video
 from pov_prompts.errors import InputError
 from pov_prompts.files import PathLike
 
 CACHE_BYTES = 2**31
+MOST_PICTURES = 4
+"""A folder's segment is cached for training if it has at most this many pictures per clip frame.
+
+Unlike a video's frames, the pictures in between cost nothing unless they are cached.
+"""
 
 
 class ClipDataset(Dataset):
@@ -33,8 +38,8 @@ class ClipDataset(Dataset):
             of the picture. With it, both are drawn from torch's global generator.
         boxes: Add `"boxes": float32 [T, 3, 4]`: x1, y1, x2, y2 in the clip's pixels for the left
             hand, the right hand and the object; NaN where there is none.
-        cache_bytes: The most memory for decoded frames of video files, shared equally among the
-            rows. A row that needs more than its share is decoded each time.
+        cache_bytes: The most memory for decoded frames, shared equally among the rows.
+            A row that needs more than its share is decoded each time.
     """
 
     def __init__(
@@ -51,6 +56,7 @@ class ClipDataset(Dataset):
         self.rows, self.num_frames, self.size = list(rows), num_frames, (size[0], size[1])
         self.augmentation, self.boxes = augmentation, boxes
         self._cache = SegmentCache(len(self.rows), cache_bytes)
+        self._videos = LastVideo()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,34 +82,47 @@ class ClipDataset(Dataset):
             raise InputError(row.locate(error)) from None
         return item
 
+    def decoding_order(self) -> list[int]:
+        """The indices by file and time. Read in this order, a file is decoded once for them all."""
+        places = [(str(row.video), row.start or 0) for row in self.rows]
+        return sorted(range(len(places)), key=places.__getitem__)
+
     def _segment(self, index: int, positions: np.ndarray) -> Segment:
         """The frames at `positions`, and all that later draws could need if the cache has room."""
         row = self.rows[index]
-        version = stamp(row.video)
-        if cached := self._cache.get(index, version):
+        version = self._version(row, positions)
+        if version is not None and (cached := self._cache.get(index, version)):
             return cached
-        with open_video(row.video, row.fps) as video:
+        with self._videos.open(row.video, row.fps) as video:
             if self.boxes and row.boxes:
                 check_boxes(row.boxes, video)
             start, end = span = video.span(row.start, row.end)
             min_scale = self.augmentation.min_scale if self.augmentation else 1.0
             size = decoding_size(video.size, self.size, min_scale)
-            room = self._cache.capacity(size)
-            frames, keep = [], isinstance(video, VideoFile) and not self.augmentation
-            if (
-                self.augmentation
-                and isinstance(video, VideoFile)
-                and (end - start) * video.fps < room
-            ):
+            room = 0 if version is None else self._cache.capacity(size)
+            frames, keep = [], not self.augmentation
+            if self.augmentation and (end - start) * video.fps < room:
                 frames = list(islice(video.frames_between(start, end, size), room + 1))
                 keep = len(frames) <= room
             if not (frames and keep):
                 frames = list(video.frames_at(sample_times(start, end, positions).tolist(), size))
         timestamps, pixels = zip(*frames, strict=True)
         segment = Segment(np.stack(pixels), np.array(timestamps), span)
-        if keep:
+        if keep and version is not None:
             self._cache.put(index, version, segment)
         return segment
+
+    def _version(self, row: Row, positions: np.ndarray) -> int | None:
+        """A stamp of the files that the row's cached frames come from, or None to cache nothing."""
+        version = stamp(row.video)
+        if not row.video.is_dir():
+            return version
+        folder = FrameFolder(row.video, row.fps)
+        span = folder.span(row.start, row.end)
+        if not self.augmentation:
+            return folder.stamp(sample_times(*span, positions).tolist())
+        times = folder.times_between(*span)
+        return folder.stamp(times) if len(times) <= MOST_PICTURES * self.num_frames else None
 
 
 def sliding_clips(

@@ -47,6 +47,10 @@ class Footage(ABC):
         """The frame on screen at each of the ascending `times`, scaled to `size`."""
 
     @abstractmethod
+    def frames_between(self, start: float, end: float, size: Size | None = None) -> Iterator[Frame]:
+        """Every frame from the one on screen at `start` to the one on screen at `end`."""
+
+    @abstractmethod
     def close(self) -> None:
         """Release the file."""
 
@@ -85,7 +89,10 @@ def on_screen(timestamps: np.ndarray, times: Sequence[float] | np.ndarray) -> np
 
 
 def stamp(path: Path) -> int:
-    """A number that changes when a file is edited or replaced, or a folder's entries change."""
+    """A number that changes when a file is edited or replaced, or a folder's list changes.
+
+    For the contents of a folder's pictures, use `FrameFolder.stamp`.
+    """
     try:
         status = path.stat()
     except FileNotFoundError:

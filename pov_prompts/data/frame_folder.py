@@ -59,6 +59,18 @@ class FrameFolder(Footage):
                 previous, frame = index, Frame(float(self._times[index]), pixels)
             yield frame
 
+    def times_between(self, start: float, end: float) -> list[float]:
+        first, last = on_screen(self._times, [start, end])
+        return self._times[first : last + 1].tolist()
+
+    def frames_between(self, start: float, end: float, size: Size | None = None) -> Iterator[Frame]:
+        return self.frames_at(self.times_between(start, end), size)
+
+    def stamp(self, times: Sequence[float]) -> int:
+        """A number that changes with the folder's list, or with any picture shown at `times`."""
+        names = map(self._name, {0, *on_screen(self._times, times).tolist()})  # 0 sets the size.
+        return hash((stamp(self.path), *(stamp(self.path / name) for name in names)))
+
 
 def picture_names(folder: Path) -> list[str]:
     """The names of a folder's pictures, in alphabetical order. Hidden files are left out."""

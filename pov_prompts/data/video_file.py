@@ -25,6 +25,9 @@ class VideoFile(Footage):
         self.path = path
         self._scaler = VideoReformatter()
         self._targets: Sequence[float] = ()
+        # Where decoding stands: the frame on screen at `_reached`, and the next if it is known.
+        self._held: list[av.VideoFrame | None] = []
+        self._reached = -math.inf
         with self._named_errors():
             self._open()
             try:
@@ -58,7 +61,7 @@ class VideoFile(Footage):
         if max(stream.width, stream.height) > MAX_SIDE:
             raise InputError(f"{self.path} is more than {MAX_SIDE:,} pixels wide or high.")
         self._decoded = self._decode(after_seek=False)
-        self._first = first = next(self._decoded, None)
+        self._held = [first := next(self._decoded, None)]
         if first is None:
             raise InputError(f"{self.path} has no picture: none of its frames can be decoded.")
         self._origin, self._tick = _ticks(first), float(stream.time_base or 1)
@@ -81,7 +84,7 @@ class VideoFile(Footage):
         start = self._origin if kind == "avi" else stream.start_time or 0
         if stream.duration and not kind.startswith("mpeg"):
             return start + stream.duration
-        self._first, usual = None, 1 / (self.fps * self._tick)
+        self._held, usual = [], 1 / (self.fps * self._tick)
         near_end = start + int(stream.duration - 1 / self._tick) if stream.duration else 2**40
         for position in (max(near_end, self._origin), self._origin):
             self._container.seek(position, stream=self._stream)
@@ -116,11 +119,12 @@ class VideoFile(Footage):
                 if after_seek and not number:
                     earliest = pts  # Frames shown before the keyframe refer to ones we skipped.
                 # A frame that arrives after a later one leaves the screen by that one's time.
-                # If no target falls in between, it matters only if other frames refer to it.
+                # If the next target is later still, it matters only if other frames refer to it.
                 targets = self._targets
-                unseen = pts < newest and bisect_left(targets, pts) == bisect_left(targets, newest)
+                following = bisect_left(targets, pts)
+                unseen = following < len(targets) and pts < newest <= targets[following]
                 if codec.name == "h264":
-                    codec.skip_frame = "NONREF" if targets and unseen else "DEFAULT"
+                    codec.skip_frame = "NONREF" if unseen else "DEFAULT"
                 newest = max(newest, pts)
             for frame in codec.decode(packet):
                 if frame.pts is None:
@@ -156,10 +160,11 @@ class VideoFile(Footage):
         targets = [self._origin + (max(time, 0) + ROUNDING) / self._tick for time in times]
         self._targets = () if between else targets
         with self._named_errors():
-            shown, self._first = self._first, None
-            if shown is None or self._worth_seeking(_ticks(shown), targets[0]):
-                shown = self._seek(targets[0])
-            coming = next(self._decoded, None)
+            (shown, *ahead), self._held = self._held or [None], []
+            passed = targets[0] < self._reached
+            if shown is None or passed or self._worth_seeking(_ticks(shown), targets[0]):
+                shown, ahead = self._seek(targets[0]), []
+            coming = ahead[0] if ahead else next(self._decoded, None)
             for number, target in enumerate(targets):
                 may_seek = number and not between and coming is not None
                 if may_seek and self._worth_seeking(_ticks(coming), target):
@@ -173,6 +178,7 @@ class VideoFile(Footage):
                     self._check_reaches(shown, times[number])
                 if not (between and number):
                     yield shown
+            self._held, self._reached = [shown, coming], targets[-1]
 
     def _check_reaches(self, last: av.VideoFrame, time: float) -> None:
         end = (_ticks(last) + last.duration - self._origin) * self._tick
@@ -201,7 +207,6 @@ class VideoFile(Footage):
         return self._upright(self._walk(times, between=False), size)
 
     def frames_between(self, start: float, end: float, size: Size | None = None) -> Iterator[Frame]:
-        """Every frame from the one on screen at `start` to the one on screen at `end`."""
         return self._upright(self._walk([start, end], between=True), size)
 
 

@@ -63,7 +63,7 @@ def infer(
     model.to(runtime.device).eval()
     pixels = clips.num_frames * clips.size[0] * clips.size[1]
     # Whole batches are dealt out, so that results do not depend on the number of processes.
-    batches = torch.arange(len(clips)).split(min(64, max(1, BATCH_PIXELS // pixels)))
+    batches = torch.tensor(clips.decoding_order()).split(min(64, max(1, BATCH_PIXELS // pixels)))
     mine = [[(i, 0) for i in batch.tolist()] for batch in batches[runtime.rank :: runtime.world]]
     loader = feed(clips, mine, runtime, skip_bad=skip_bad)
     results = []

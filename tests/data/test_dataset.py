@@ -1,13 +1,13 @@
 import multiprocessing
 import os
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from pov_prompts.data import dataset
 from pov_prompts.data.boxes import Boxes, write_boxes
 from pov_prompts.data.dataset import ClipDataset, sliding_clips
 from pov_prompts.data.manifest import Row, read_manifest
@@ -122,6 +122,38 @@ def test_a_changed_file_is_never_served_stale(tmp_path):
         clips[0]
 
 
+@pytest.mark.parametrize("augmentation", [None, TIME_ONLY])
+def test_a_folder_is_cached_until_a_picture_is_edited(tmp_path, monkeypatch, augmentation):
+    rows = [Row(write_frames(tmp_path, numbered_frames(3)))]
+    clips = ClipDataset(rows, 3, SIZE, augmentation=augmentation)
+    first = seeded(clips, 0)["clip"]
+    with monkeypatch.context() as patch:
+        patch.delattr("pov_prompts.data.frame_folder._load")
+        assert torch.equal(seeded(clips, 0)["clip"], first)
+    write_frames(tmp_path, numbered_frames(1, first=9), first=1)
+    assert frame_numbers(seeded(clips, 0)["clip"]) == [0, 9, 2]
+
+
+def test_a_file_is_opened_and_sought_once_for_all_its_segments(video, monkeypatch):
+    rows = [Row(video, start=start / 10, end=start / 10 + 0.1) for start in (2, 0, 3, 1)]
+    clips, found = ClipDataset(rows, 2, SIZE, cache_bytes=0), {}
+    for index in clips.decoding_order():
+        found[index] = frame_numbers(clips[index]["clip"])
+        monkeypatch.setattr("av.open", None)
+        monkeypatch.setattr("pov_prompts.data.video_file.VideoFile._seek", None)
+    assert found == {0: [13, 16], 1: [1, 4], 2: [19, 22], 3: [7, 10]}
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_workers_and_threads_do_not_share_an_open_file(video):
+    rows = [Row(video, start=start / 10, end=start / 10 + 0.1) for start in range(24)]
+    clips = ClipDataset(rows, 1, SIZE, cache_bytes=0)
+    with ThreadPoolExecutor(3) as threads:
+        threaded = torch.cat([item["clip"] for item in threads.map(clips.__getitem__, range(24))])
+    forked = torch.cat([batch["clip"][:, 0] for batch in loader(clips, "fork", 2)])
+    assert frame_numbers(threaded) == frame_numbers(forked) == list(range(3, 144, 6))
+
+
 def loader(clips, method, workers):
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip(f"this system cannot {method}")
@@ -140,10 +172,11 @@ def test_workers_do_not_hang(tmp_path, method):
         assert torch.equal(torch.cat([batch["clip"] for batch in batches]), expected)
 
 
-def test_what_a_forked_worker_decodes_serves_the_next_epoch(video, monkeypatch):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_what_a_worker_decodes_serves_the_next_epoch(video, monkeypatch, method):
     clips = ClipDataset([Row(video)], 4, SIZE, augmentation=TIME_ONLY)
-    list(loader(clips, "fork", 1))
-    monkeypatch.delattr(dataset, "open_video")
+    list(loader(clips, method, 1))
+    monkeypatch.delattr("pov_prompts.data.video.open_video")
     assert [number // 45 for number in frame_numbers(clips[0]["clip"])] == [0, 1, 2, 3]
 
 

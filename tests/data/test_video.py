@@ -51,6 +51,18 @@ def test_any_frames_in_any_order(numbered, requests):
             assert frame_numbers(video.read(np.divide(wanted, 30))) == wanted
 
 
+@quick
+@given(st.integers(0, 200), st.lists(st.tuples(st.integers(-2, 9), st.booleans()), max_size=12))
+def test_reading_goes_on_from_any_earlier_read(numbered, frame, steps):
+    with open_video(numbered) as video:
+        for step, whole in steps:
+            frame = max(0, frame + step)
+            if whole:
+                pixels = [p for _, p in video.frames_between(frame / 30, (frame + 3) / 30)]
+                assert frame_numbers(np.stack(pixels)) == list(range(frame, frame + 4))
+            assert frame_numbers(video.read([(frame + 3 * whole) / 30])) == [frame + 3 * whole]
+
+
 def test_every_frame_of_a_segment(numbered):
     with open_video(numbered) as video:
         times, frames = zip(*video.frames_between(1.95, 3.05), strict=True)
