@@ -1,14 +1,31 @@
-"""The errors that users can act on."""
+"""The errors that users can act on, and the quoting of their words in messages."""
 
+import re
 from collections.abc import Iterable
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey, or that UTF-8 cannot hold."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class InputError(ValueError):
     """Something the user gave is wrong. The message says what, where, and what to do next."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class TrainingError(RuntimeError):
     """Training cannot go on. The last good state is kept."""
+
+
+def brief(value: object) -> str:
+    """A library's error, or a value from a stranger's file, on one line of limited length."""
+    text = " ".join(str(value)[:1000].split())
+    return text if len(text) <= 400 else text[:400] + "..."
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -10,7 +10,7 @@ from torch import nn
 from pov_prompts.adapters.folder import Adapter
 from pov_prompts.adapters.hub import Source
 from pov_prompts.backbones import load_base
-from pov_prompts.errors import InputError
+from pov_prompts.errors import InputError, brief
 from pov_prompts.files import PathLike
 from pov_prompts.masking import MaskPrompts
 from pov_prompts.prompts import ViewPrompts
@@ -30,8 +30,8 @@ def _prompts_for(adapter: Adapter, backbone: nn.Module) -> tuple[ViewPrompts, Ma
     widths = prompt_widths(host, config.layers) if type(host).__name__ == config.host else {}
     if list(widths.values()) != config.widths:
         raise InputError(
-            f"The adapter is for a {config.host} with widths {config.widths} at layers "
-            f"{config.layers}, which this {type(host.model).__name__} is not."
+            f"The adapter is for a {config.host} with widths {brief(config.widths)} at layers "
+            f"{brief(config.layers)}, which this {type(host.model).__name__} is not."
         )
     claimed = len(config.views) * config.num_tokens * sum(config.widths)
     claimed += len(config.update_views) * config.update_rank * sum(host.widths)

@@ -6,6 +6,8 @@ from typing import TypeVar
 from rich import progress
 from rich.console import Console
 
+from pov_prompts.errors import printable
+
 T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -13,7 +15,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 def say(message: str) -> None:
     """Tell the user something that is not a result."""
-    console.print(message, soft_wrap=True)
+    console.print(printable(message), soft_wrap=True)
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
@@ -31,4 +33,4 @@ def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
         disable=not console.is_terminal,
     )
     with bar:
-        yield from bar.track(items, total=total, description=title)
+        yield from bar.track(items, total=total, description=printable(title))

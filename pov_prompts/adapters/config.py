@@ -1,6 +1,7 @@
 """An adapter's `config.json`. It may come from a stranger, so every field is checked."""
 
 import json
+import math
 import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from huggingface_hub.dataclasses import strict
 from huggingface_hub.errors import StrictDataclassError
 
-from pov_prompts.errors import InputError
+from pov_prompts.errors import InputError, brief
 from pov_prompts.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
@@ -72,6 +73,11 @@ class AdapterConfig:
             raise InputError("class_parts must give a verb and a noun for each class.")
         if self.base and not self.preprocessing:
             raise InputError("a base needs its preprocessing.")
+        if self.num_tokens < 1 or self.update_rank < 0:
+            raise InputError("num_tokens must be 1 or more, and update_rank 0 or more.")
+        pixels = (*self.preprocessing.mean, *self.preprocessing.std) if self.preprocessing else ()
+        if not all(map(math.isfinite, (*pixels, *self.lora.values()))):
+            raise InputError("mean, std and the LoRA scales must be finite.")
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
@@ -99,4 +105,4 @@ class AdapterConfig:
             TypeError,
             ValueError,
         ) as error:
-            raise InputError(" ".join(str(error).split())[:500]) from error
+            raise InputError(brief(error)) from error

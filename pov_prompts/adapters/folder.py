@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch import Tensor
 from pov_prompts.adapters.card import Scores, model_card
 from pov_prompts.adapters.config import AdapterConfig
 from pov_prompts.adapters.hub import Source
-from pov_prompts.errors import InputError
+from pov_prompts.errors import InputError, brief
+from pov_prompts.files import MAX_CONFIG_BYTES, check_size
 
 CONFIG = "config.json"
 TENSORS = "adapter_model.safetensors"
@@ -19,37 +21,41 @@ BACKBONE = "backbone.safetensors"
 CARD = "README.md"
 FILES = (BACKBONE, TENSORS, CARD, CONFIG)  # In the order of writing.
 
-MAX_CONFIG_BYTES = 16 * 2**20
+_NUMBER_TYPES = (
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+)
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path, *, allow_empty: bool = False) -> dict[str, Tensor]:
     try:
         tensors = load_file(path)
-    except SafetensorError as error:
-        raise InputError(f"{path} is not a whole safetensors file: {error}") from error
-    _check_filled(tensors, f"{path} cannot be loaded")
+    except (RuntimeError, SafetensorError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a whole safetensors file: {brief(error)}") from error
+    _check_values(tensors, f"{path} cannot be loaded", allow_empty)
     return tensors
 
 
-def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    _check_filled(tensors, "Nothing was saved")
+def write_tensors(tensors: Mapping[str, Tensor], path: Path, *, allow_empty: bool = False) -> None:
+    _check_values(tensors, "Nothing was saved", allow_empty)
     save_file({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, path)
 
 
-def _check_filled(tensors: Mapping[str, Tensor], problem: str) -> None:
+def _check_values(tensors: Mapping[str, Tensor], problem: str, allow_empty: bool) -> None:
     if not tensors:
         raise InputError(f"{problem}: there are no tensors.")
     for name, tensor in tensors.items():
-        if tensor.numel() == 0:
+        if tensor.numel() == 0 and not allow_empty:
             raise InputError(f"{problem}: {name} is empty. If it is sharded, gather it first.")
-        if not tensor.isfinite().all():
+        if tensor.dtype not in _NUMBER_TYPES:
+            raise InputError(f"{problem}: {name} is of {tensor.dtype}, which is not supported.")
+        if not tensor.float().isfinite().all():
             raise InputError(f"{problem}: {name} has values that are not finite.")
 
 
 def read_config(source: Source) -> AdapterConfig:
     path = source.file(CONFIG)
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes.")
+    check_size(path, MAX_CONFIG_BYTES)
     try:
         return AdapterConfig.from_json(path.read_bytes())
     except InputError as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pov_prompts.errors import InputError
+from pov_prompts.files import finish_moves
 
 
 @contextmanager
@@ -42,6 +43,7 @@ class Source:
         """The local path of `name`, downloaded if need be."""
         if self.is_local:
             path = Path(self.location, self.subfolder or "", name)
+            finish_moves(path.parent)
             if not path.is_file():
                 raise InputError(f"{path} does not exist. Is {self.location} the right folder?")
             return path

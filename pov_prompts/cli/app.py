@@ -1,5 +1,8 @@
 """The list of commands."""
 
+import io
+import sys
+
 import typer
 
 from pov_prompts.cli import comparing, data, inspecting, temporal, training, using
@@ -10,6 +13,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+@app.callback()
+def _start() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may not hold every label.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 for command in (
     training.demo,
     data.check,

@@ -1,11 +1,13 @@
 """`check` and `import`: getting a manifest, and seeing that it is ready to use."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pov_prompts.cli.options import OutFile, Overwrite, Views
+from pov_prompts.errors import InputError, printable
 from pov_prompts.runs.settings import split_names
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def check(
         problems += [f"Leak in {against}: {sentence}" for sentence in unmeant]
     if problems:
         count = f"{len(problems):,} problem{'s' * (len(problems) > 1)} found."
-        typer.echo("\n".join([*problems, count]), err=True)
+        typer.echo(printable("\n".join([*problems, count])), err=True)
         raise typer.Exit(1)
     typer.echo("No problems found.")
 
@@ -70,18 +72,29 @@ def _print_summary(manifest: "Manifest") -> None:
     print_table(["view", "clips", "labelled", "classes", "events", "with boxes"], lines)
 
 
-@importer.command()
-def assembly101(
-    annotations: Annotations,
-    root: Root,
-    out: OutFile,
-    views: Views = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Assembly101's fine-grained actions. --root holds a folder for each recording."""
-    from pov_prompts.data.importers.assembly101 import read_assembly101
+def _add_importer(name: str, module: str, summary: str) -> None:
+    """Add a command for a `read_NAME(annotations, root)` that has no options of its own."""
 
-    _write(read_assembly101(annotations, root), annotations, out, views, overwrite)
+    @importer.command(name.replace("_", "-"), help=summary)
+    def command(
+        annotations: Annotations,
+        root: Root,
+        out: OutFile,
+        views: Views = None,
+        overwrite: Overwrite = False,
+    ) -> None:
+        read = getattr(import_module(f"pov_prompts.data.importers.{module}"), f"read_{name}")
+        _write(read(annotations, root), annotations, out, views, overwrite)
+
+
+_add_importer(
+    "assembly101",
+    "assembly101",
+    "Assembly101's fine-grained actions. --root holds a folder for each recording.",
+)
+_add_importer("h2o", "h2o", "H2O's action lists. --root holds subject1.")
+_add_importer("pov_h2o", "h2o", "The POV authors' H2O lists. --root holds subject1.")
+_add_importer("epic_kitchens", "epic_kitchens", "EPIC-KITCHENS-100. --root holds P01.")
 
 
 @importer.command()
@@ -100,48 +113,6 @@ def pov_assembly101(
     from pov_prompts.data.importers.assembly101 import read_pov_assembly101
 
     _write(read_pov_assembly101(annotations, root, actions), annotations, out, views, overwrite)
-
-
-@importer.command()
-def h2o(
-    annotations: Annotations,
-    root: Root,
-    out: OutFile,
-    views: Views = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """H2O's action lists. --root holds subject1."""
-    from pov_prompts.data.importers.h2o import read_h2o
-
-    _write(read_h2o(annotations, root), annotations, out, views, overwrite)
-
-
-@importer.command()
-def pov_h2o(
-    annotations: Annotations,
-    root: Root,
-    out: OutFile,
-    views: Views = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """The POV authors' H2O lists. --root holds subject1."""
-    from pov_prompts.data.importers.h2o import read_pov_h2o
-
-    _write(read_pov_h2o(annotations, root), annotations, out, views, overwrite)
-
-
-@importer.command()
-def epic_kitchens(
-    annotations: Annotations,
-    root: Root,
-    out: OutFile,
-    views: Views = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """EPIC-KITCHENS-100. --root holds P01."""
-    from pov_prompts.data.importers.epic_kitchens import read_epic_kitchens
-
-    _write(read_epic_kitchens(annotations, root), annotations, out, views, overwrite)
 
 
 @importer.command()
@@ -197,7 +168,6 @@ def detections(
 
 def _write(rows: "list[Row]", source: Path, out: Path, views: str | None, overwrite: bool) -> None:
     from pov_prompts.data.manifest import Manifest, write_manifest
-    from pov_prompts.errors import InputError
     from pov_prompts.progress import say
 
     if not rows:

@@ -48,9 +48,8 @@ def features(
     precision: Precision = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Save timed clip features of each video, as NAME.safetensors."""
-    from pov_prompts.files import refuse_existing
-    from pov_prompts.runs.features import extract_features
+    """Save timed clip features of each video, as NAME.safetensors. A stopped job goes on."""
+    from pov_prompts.runs.features import extract_all
 
     if out.suffix.lower() in (".npy", ".npz"):
         raise InputError(
@@ -61,26 +60,23 @@ def features(
     ]
     if len(set(targets)) < len(targets):
         raise InputError(f"Two of the videos would share a file in {out}. Extract them separately.")
-    refuse_existing(*targets, overwrite=overwrite)
-    loaded = load_run(run)
-    for video, target in zip(videos, targets, strict=True):
-        extract_features(
-            loaded,
-            video,
-            target,
-            view=view,
-            window=window,
-            stride=stride,
-            batch_size=batch_size,
-            fps=fps,
-            precision=precision,
-            overwrite=overwrite,
-        )
+    for target in extract_all(
+        load_run(run),
+        dict(zip(targets, videos, strict=True)),
+        view=view,
+        window=window,
+        stride=stride,
+        batch_size=batch_size,
+        fps=fps,
+        precision=precision,
+        overwrite=overwrite,
+    ):
         typer.echo(target)
 
 
 def _read(source: Path, rate: float | None, run: str | None, view: str | None) -> "Features":
-    from pov_prompts.temporal.features import SUFFIXES, Features
+    from pov_prompts.temporal import Features
+    from pov_prompts.temporal.feature_files import SUFFIXES
 
     if source.suffix.lower() in SUFFIXES:
         if run or view:

@@ -12,7 +12,7 @@ from pov_prompts.data.footage import ROUNDING, Footage, Size, stamp
 from pov_prompts.data.frame_folder import FrameFolder
 from pov_prompts.data.table import open_text
 from pov_prompts.errors import InputError, listed
-from pov_prompts.files import PathLike, new_file
+from pov_prompts.files import PathLike, check_size, new_file
 
 ROLES = ("left_hand", "right_hand", "object")
 MAX_BYTES = 2**29
@@ -95,8 +95,7 @@ def check_boxes(path: Path, video: Footage) -> None:
 
 @lru_cache(maxsize=256)
 def _read(path: Path, version: int) -> Boxes:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than a box file may be, {MAX_BYTES >> 20} MB.")
+    check_size(path, MAX_BYTES)
     with open_text(path) as file:
         text = file.read()
     try:
@@ -122,7 +121,7 @@ def _parse(document: Any) -> Boxes:
     if units not in ("pixels", "normalized"):
         raise InputError(f"'units' must be 'pixels' or 'normalized', not {units!r}")
     if not _is_number(fps):
-        raise InputError("it needs 'fps', the rate at which its frame numbers count")
+        raise InputError("it needs 'fps', a number: the rate at which its frame numbers count")
     size: Any = (document.get("height"), document.get("width"))
     if units == "normalized" and size == (None, None):
         size = None

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from pov_prompts.data.table import Table, write_table
-from pov_prompts.errors import InputError, listed
+from pov_prompts.errors import InputError, listed, printable
 from pov_prompts.files import PathLike, new_file
 from pov_prompts.progress import say
 
@@ -103,7 +103,10 @@ def parse_manifest(path: PathLike, *, require_view: bool = True) -> tuple[Manife
     """Read a manifest's sound rows, and give a message for each of the others."""
     path = Path(path)
     table = Table(path, ["video", "view"] if require_view else ["video"])
-    _check_time_columns(table)
+    if len(missing := [name for name in ("start", "end") if name not in table.columns]) == 1:
+        raise InputError(
+            f"{path} has no column {listed(missing)}. Give both 'start' and 'end' or neither."
+        )
     parse = _row_parser(table, require_view)
     rows, faults = [], []
     for line, cells in table:
@@ -113,31 +116,33 @@ def parse_manifest(path: PathLike, *, require_view: bool = True) -> tuple[Manife
             faults.append(f"{path}, row {line}: {error}.")
     if not rows and not faults:
         raise InputError(f"{path} has no rows below its header.")
+    for column in table.columns:
+        if missing and column.startswith(("start", "begin")):
+            _check_ignored_times(path, rows, column)
     return Manifest(path, rows), faults
 
 
-def _check_time_columns(table: Table) -> None:
-    """A misnamed time column would turn every segment into its whole video."""
-    missing = [name for name in ("start", "end") if name not in table.columns]
-    alike = [name for name in table.columns if name.startswith(("start", "begin"))]
-    if len(missing) == 1:
-        raise InputError(
-            f"{table.path} has no column {listed(missing)}. Give both 'start' and 'end' or neither."
-        )
-    if missing and alike:
-        say(
-            f"{table.path}: column {listed(alike)} is ignored, so each clip is its whole video. "
-            "Segments need columns 'start' and 'end', in seconds."
-        )
+def _check_ignored_times(path: Path, rows: list[Row], column: str) -> None:
+    """A misnamed time column would turn every segment into its whole video.
+
+    Clips that are already cut may well carry their times in the source, but then only one each.
+    """
+    advice = "Segments need columns 'start' and 'end', in seconds."
+    times: dict[Path, str] = {}
+    for row in rows:
+        if times.setdefault(row.video, row.extra[column]) != row.extra[column]:
+            raise InputError(row.locate(f"{row.name} has more than one {column!r}. {advice}"))
+    say(f"{path}: column {column!r} is ignored, so each clip is its whole video. {advice}")
 
 
 def name_key(name: str) -> str:
-    """What is left of a name without its letter case, letter width and spaces."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What is left of a name without its letter case, letter width, spaces and invisible marks."""
+    folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
 
 
 class Names(dict[str, str | None]):
-    """The names in one column. Refuses a second spelling of the same name."""
+    """The names in one column. Refuses control codes, and a second spelling of one name."""
 
     def __init__(self, column: str) -> None:
         super().__init__({"": None})
@@ -146,6 +151,8 @@ class Names(dict[str, str | None]):
 
     def __missing__(self, text: str) -> str:
         name = unicodedata.normalize("NFC", text)
+        if printable(words := " ".join(name.split())) != words:
+            raise InputError(f"{self.column} {name!r} holds a control character. Remove it")
         if (first := self.spellings.setdefault(name_key(name), name)) != name:
             raise InputError(
                 f"{self.column} {name!r} differs from the earlier {first!r} only in letter case, "

@@ -66,7 +66,8 @@ class Table:
         """Take the early line, and the delimiter, that give the most of the required columns."""
         with open_text(self.path) as file:
             lines = re.split(r"\r\n?|\n", file.read(100_000))[: MAX_TITLE_ROWS + 1]
-        best = 0
+        # With no header to go by, the delimiter is the commonest one.
+        best, self.delimiter = 0, max(delimiters, key="".join(lines).count)
         for number, line in enumerate(lines, 1):
             for delimiter in delimiters:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -102,8 +103,10 @@ class Table:
                 ) from None
 
     def _is_header(self, cells: list[str]) -> bool:
-        """Files that were joined repeat their header."""
-        return cells[0].lower() == self.columns[0] and list(map(str.lower, cells)) == self.columns
+        """Files that were joined repeat their header, and their byte-order mark."""
+        if cells[0].lstrip('\ufeff"').rstrip('"').lower() != self.columns[0]:
+            return False
+        return [cell.lower() for cell in cells[1 : len(self.columns)]] == self.columns[1:]
 
     def parsed(self, parse: Callable[[dict[str, str]], T]) -> Iterator[T]:
         """Apply `parse` to each row's cells, adding the file and the row to its errors."""
@@ -145,11 +148,14 @@ class Table:
 
 def write_table(path: Path, rows: Iterable[Iterable[str]]) -> None:
     """Write CSV, with an apostrophe before text that a spreadsheet would run. `Table` undoes it."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            ["'" + cell if _FORMULA.match(cell) else cell for cell in map(str.strip, row)]
-            for row in rows
-        )
+    try:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(
+                ["'" + cell if _FORMULA.match(cell) else cell for cell in map(str.strip, row)]
+                for row in rows
+            )
+    except UnicodeEncodeError as error:  # Only a file's name can hold such bytes.
+        raise InputError(f"A name in {error.object.strip()} is not UTF-8. Rename it.") from None
 
 
 def _unescaped(cell: str) -> str:

@@ -14,6 +14,7 @@ from PIL import Image
 from pov_prompts.data.footage import sample_times
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.row_video import open_row
+from pov_prompts.errors import printable
 from pov_prompts.report import figures
 from pov_prompts.report.tables import SYNTHETIC, score_notes, score_rows
 from pov_prompts.runs.evaluate import Evaluation
@@ -48,7 +49,7 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     template = files("pov_prompts.report").joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    page = environment.from_string(template).render(
         title=f"{run_name} on {manifest.name}",
         table=score_rows(scores),
         notes=notes,
@@ -62,6 +63,7 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
         grey=figures.GREY,
         examples={"Right": examples(True), "Wrong": examples(False)},
     )
+    return printable(page)
 
 
 def _example(row: Row, classes: Sequence[str], probabilities: np.ndarray) -> dict[str, Any]:

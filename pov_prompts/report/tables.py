@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from pov_prompts.errors import printable
+
 SYNTHETIC = "These clips are synthetic. The scores say nothing about real footage."
 
 
@@ -32,10 +34,10 @@ def print_table(
     ]
     table, console = Table(*columns, box=box.MARKDOWN, show_edge=False), _console()
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     console.print(table)
     for note in notes:
-        console.print(note, soft_wrap=True)
+        console.print(printable(note), soft_wrap=True)
 
 
 def score_rows(scores: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -117,6 +119,6 @@ def print_predictions(results: Iterable[Mapping[str, Any]]) -> None:
     for result in results:
         times = "".join(f", {key} {result[key]:g} s" for key in ("start", "end") if key in result)
         prompt = "joint prompt" if result["view"] is None else f"view {result['view']}"
-        console.print(f"{result['video']} ({prompt}{times})", soft_wrap=True)
-        for prediction in result["predictions"]:
-            console.print(f"  {prediction['probability']:6.1%}  {prediction['label']}")
+        lines = [f"{result['video']} ({prompt}{times})"]
+        lines += [f"  {one['probability']:6.1%}  {one['label']}" for one in result["predictions"]]
+        console.print(printable("\n".join(lines)), soft_wrap=True)

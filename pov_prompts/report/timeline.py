@@ -7,11 +7,12 @@ import html
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from pov_prompts.errors import InputError, listed
-from pov_prompts.files import new_file, refuse_existing
+from pov_prompts.errors import InputError, listed, printable
+from pov_prompts.files import new_files, refuse_existing
 from pov_prompts.report.tables import print_table
 
 Rows = Sequence[Mapping[str, Any]]
@@ -27,12 +28,12 @@ def clock(seconds: float) -> str:
 def _title(row: Mapping[str, Any]) -> str:
     """On one line, with no control characters."""
     title = row["label"] if "label" in row else f"Step {row['step']}"
-    return " ".join("".join(c if c.isprintable() else " " for c in title).split())
+    return printable(" ".join(title.split()))
 
 
 def print_rows(title: str, rows: Rows) -> None:
     """Print any rows as a table, with times on a clock."""
-    print(f"\n{title}:" if rows else f"\n{title}: none")
+    print(printable(f"\n{title}:" if rows else f"\n{title}: none"))
     if rows:
         print_table(list(rows[0]), ([_cell(name, row) for name in row] for row in rows))
 
@@ -115,6 +116,11 @@ def check_outputs(paths: Sequence[Path], *, overwrite: bool = False) -> None:
 def write_timeline(paths: Sequence[Path], rows: Rows, *, overwrite: bool = False) -> None:
     """Write `rows` to each of `paths`, in the format that its suffix names."""
     check_outputs(paths, overwrite=overwrite)
-    for path in dict.fromkeys(paths):
-        with new_file(path, overwrite=overwrite) as temporary:
-            _WRITERS[path.suffix.lower()](temporary, rows)
+    by_folder = defaultdict(set)
+    for path in paths:
+        by_folder[path.parent.resolve()].add(path.name)
+    with ExitStack() as stack:  # None is moved into place until all are written.
+        for folder, names in by_folder.items():
+            staging = stack.enter_context(new_files(folder, names, overwrite=overwrite))
+            for name in names:
+                _WRITERS[Path(name).suffix.lower()](staging / name, rows)

@@ -1,20 +1,48 @@
 """Clip features of a whole video, from a trained run."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from pov_prompts.data.dataset import sliding_clips
+from pov_prompts.data.leaks import content_hash
 from pov_prompts.data.video import open_video
 from pov_prompts.errors import InputError
-from pov_prompts.files import PathLike
-from pov_prompts.progress import track
+from pov_prompts.files import PathLike, refuse_existing
+from pov_prompts.progress import say, track
 from pov_prompts.runs.run import Run
-from pov_prompts.temporal.features import write_features
+from pov_prompts.temporal.feature_files import read_notes, write_features
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.weights.snapshot import Snapshot
+
+
+def extract_all(
+    run: Run, videos: Mapping[Path, Path], *, batch_size: int, overwrite: bool, **settings: Any
+) -> Iterator[Path]:
+    """Extract the features of `videos`, which are keyed by the file to write, and yield each file.
+
+    A file that the same run made of the same video with the same `settings` is kept, so that a
+    job that was stopped goes on.
+    """
+    job = (Snapshot.of(run.model.state_dict()).fingerprint(), run.preprocessing, settings)
+    waiting = {}
+    for out, video in videos.items():
+        recipe = hashlib.sha256(repr((job, content_hash(video))).encode()).hexdigest()[:32]
+        if overwrite or read_notes(out).get("recipe") != recipe:
+            waiting[out] = recipe
+    refuse_existing(*(waiting or videos), overwrite=overwrite)
+    if done := len(videos) - len(waiting):
+        say(f"{done:,} of {len(videos):,} videos were done before.")
+    settings |= {"batch_size": batch_size, "overwrite": overwrite}
+    for out, video in videos.items():
+        if out in waiting:
+            extract_features(run, video, out, recipe=waiting[out], **settings)
+        yield out
 
 
 def extract_features(
@@ -28,12 +56,13 @@ def extract_features(
     batch_size: int = 8,
     fps: float | None = None,
     precision: str = "auto",
+    recipe: str = "",
     overwrite: bool = False,
 ) -> None:
     """Save a row for each `window` seconds of `video`, one every `stride`, as safetensors.
 
     The video is decoded once and one batch is held at a time. Without `view`, the joint prompt is
-    used. `fps` is for folders of frames.
+    used. `fps` is for folders of frames. `recipe` is noted in the file.
     """
     if batch_size < 1 or not (window > 0 and stride > 0):
         raise InputError("The window, the stride and the batch size must all be above 0.")
@@ -55,5 +84,5 @@ def extract_features(
                 )
             yield times, rows.float().cpu().numpy()
 
-    notes = {"view": view or "", "window": str(window)}
+    notes = {"view": view or "", "window": str(window), "recipe": recipe}
     write_features(out, batches(), duration=duration, notes=notes, overwrite=overwrite)

@@ -23,6 +23,20 @@ RECORDS = ("settings", "metrics", "footprint")
 RUN_FILES = (*(f"{record}.json" for record in RECORDS), *FILES)
 
 
+def read_record(folder: Path, record: str) -> dict[str, Any]:
+    """One of a run's `RECORDS`, which is empty if the folder has none."""
+    path = folder / f"{record}.json"
+    entries = read_json(path) if path.is_file() else {}
+    for name, entry in entries.items():
+        if record == "footprint":
+            sound = isinstance(entry, list) and all(isinstance(item, str) for item in entry)
+        else:
+            sound = isinstance(entry, dict) or name not in ("train", "scores")
+        if not sound:
+            raise InputError(f"{path} is not a run's {record}: see {name!r}. Mend or delete it.")
+    return entries
+
+
 @dataclass
 class Run:
     """The records stay in the local folder; a run from the Hub has none.
@@ -42,8 +56,7 @@ class Run:
     def load(cls, source: PathLike, **hub_options: Any) -> "Run":
         model = load_pretrained(source, **hub_options)
         folder = Path(source, hub_options.get("subfolder") or "")
-        paths = {record: folder / f"{record}.json" for record in RECORDS}
-        return cls(model, **{key: read_json(p) for key, p in paths.items() if p.is_file()})
+        return cls(model, **{record: read_record(folder, record) for record in RECORDS})
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         with new_files(folder, RUN_FILES, overwrite=overwrite) as staging:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pov_prompts.adapters.folder import CONFIG
 from pov_prompts.data.manifest import Row
 from pov_prompts.errors import InputError
 from pov_prompts.files import refuse_existing
@@ -26,10 +25,6 @@ def identity(recipe: object, rows: Sequence[Row]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _state_in(out: Path) -> list[Path]:
-    return list((out / UNFINISHED).glob("*/*.safetensors"))
-
-
 @dataclass
 class Job:
     out: Path
@@ -39,7 +34,7 @@ class Job:
     def checkpoints(self, recipe: object, rows: Sequence[Row]) -> Path:
         """The folder for this job's state, which no job with another recipe or rows may pick up."""
         folder = self.out / UNFINISHED / identity(recipe, rows)
-        others = {file.parent for file in _state_in(self.out)} - {folder}
+        others = {file.parent for file in folder.parent.glob("*/*.safetensors")} - {folder}
         if others and not self.overwrite:
             raise InputError(
                 f"{self.out} holds an unfinished job with other settings or data. Repeat that "
@@ -53,9 +48,7 @@ class Job:
         """Write the finished run, and only then drop the checkpoints."""
         self.runtime.accelerator.wait_for_everyone()
         if self.runtime.rank == 0:
-            # With no config yet, any of a run's files here are from this job's own cut-short save.
-            refuse_existing(self.out / CONFIG, overwrite=self.overwrite)
-            run.save(self.out, overwrite=True)
+            run.save(self.out, overwrite=self.overwrite)
             shutil.rmtree(self.out / UNFINISHED)
         self.runtime.say(f"Saved the run in {self.out}.")
 
@@ -65,9 +58,7 @@ def job_in(
     out: Path, overwrite: bool, precision: str, workers: int | None, tracker: str | None
 ) -> Iterator[Job]:
     """Refuse a folder that holds a result before any work is done, and run a tracker meanwhile."""
-    started = bool(_state_in(out))
-    taken = (CONFIG,) if started else RUN_FILES
-    refuse_existing(*(out / name for name in reversed(taken)), overwrite=overwrite)
+    refuse_existing(*(out / name for name in reversed(RUN_FILES)), overwrite=overwrite)
     runtime = Runtime(precision, workers)
     with runtime.tracking(tracker, out):
         yield Job(out, overwrite, runtime)

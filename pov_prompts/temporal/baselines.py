@@ -45,7 +45,7 @@ class Baselines(nn.Module):
         for video in videos:
             features, actions = video.features, config.numbered(video.actions)
             picked = spread(len(features.times), PROBE_ROWS // len(videos) + 1).numpy()
-            rows.append(torch.from_numpy(features.values[picked].astype(np.float32)))
+            rows.append(features.rows(picked))
             labels.append(torch.from_numpy(labels_at(actions, features.times[picked])))
             for pair in pairwise([0, *(action.label for action in actions)]):
                 self.follows[pair] += 1
@@ -73,8 +73,7 @@ class Baselines(nn.Module):
 
     def probe(self, features: Features) -> Tensor:
         """Class probabilities of each row on its own, `[T, classes]`."""
-        rows = torch.from_numpy(features.values.astype(np.float32))
-        return (rows @ self.weight.cpu() + self.bias.cpu()).softmax(1)
+        return (features.rows() @ self.weight.cpu() + self.bias.cpu()).softmax(1)
 
     def activity(self, features: Features) -> int:
         """The activity whose mean features are nearest."""

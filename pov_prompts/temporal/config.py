@@ -93,6 +93,8 @@ class Config:
         for name, (low, high) in _LIMITS.items():
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"{name} must be from {low} to {high}, not {value}.")
+        if self.system == "hiero" and self.threads < 1:
+            raise InputError(f"threads must be 1 or more, not {self.threads}.")
         if len(self.actions) > MAX_ACTIONS:
             raise InputError(
                 f"There are {len(self.actions):,} different labels, and the limit is "

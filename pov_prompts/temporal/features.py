@@ -1,27 +1,28 @@
-"""A video as timed rows of features, and the files that hold them."""
+"""A video as timed rows of features."""
 
 import math
-import zipfile
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 from torch import Tensor
 
-from pov_prompts.errors import InputError, listed
-from pov_prompts.files import PathLike, new_file
+from pov_prompts.errors import InputError, brief, listed
+from pov_prompts.files import PathLike
+from pov_prompts.temporal.feature_files import DAMAGE, read_arrays
 
-FORMAT_VERSION = 1
-SUFFIXES = (".npy", ".npz", ".safetensors")
 MAX_HOURS = 100
 MAX_RATE = 10_000
 MAX_NUMBERS = 2**30
+MAX_NODES_A_ROW = 10_000
 BLOCK = 2**22  # numbers converted at a time
+
+
+@np.errstate(over="ignore")
+def _tensor(values: NDArray) -> Tensor:
+    return torch.from_numpy(values.astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Features:
                     f"Expected {len(values)} rising times from 0 on, one for each row."
                 )
             half = np.median(np.diff(times)) / 2 if len(times) > 1 else max(times[0], 0.5)
+            if half < 1e-9:
+                raise InputError("The rows are under 2 nanoseconds apart. Give times in seconds.")
         end = round(float(times[-1] + half), 9)
         if end > 3600 * MAX_HOURS:
             raise InputError(
@@ -68,15 +71,16 @@ class Features:
             )
         step = max(1, BLOCK // values.shape[1])
         for first in range(0, len(values), step):
-            if not (finite := np.isfinite(values[first : first + step]).all(1)).all():
-                raise InputError(f"Row {first + finite.argmin()} (from 0) holds NaN or infinity.")
+            if not (finite := _tensor(values[first : first + step]).isfinite().all(1)).all():
+                row = first + finite.numpy().argmin()
+                raise InputError(f"Row {row} (from 0) holds NaN or infinity.")
         return cls(values, times, max(0.0, round(float(times[0] - half), 9)), end)
 
     @classmethod
     def load(cls, path: PathLike, *, rate: float | None = None) -> "Features":
         """Read `.npy`, `.npz` or safetensors. `rate` is for files that hold no `times` array."""
         try:
-            arrays = _arrays(Path(path))
+            arrays = read_arrays(Path(path))
             matrices = [name for name, array in arrays.items() if array.ndim == 2]
             names = ["features"] if "features" in arrays else matrices
             if len(names) != 1:
@@ -92,8 +96,8 @@ class Features:
             return features
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
-            raise InputError(f"{path} cannot be read as features: {error}") from error
+        except DAMAGE as error:
+            raise InputError(f"{path} cannot be read as features: {brief(error)}") from error
 
     @property
     def spacing(self) -> float:
@@ -105,6 +109,10 @@ class Features:
     def edges(self) -> NDArray:
         """Where each row starts, and the last one ends: `[T + 1]`."""
         return np.r_[self.start, (self.times[1:] + self.times[:-1]) / 2, self.end]
+
+    def rows(self, index: slice | NDArray = np.s_[:]) -> Tensor:
+        """A copy of some rows, in float32."""
+        return _tensor(self.values[index])
 
     def between(self, start: float, end: float) -> "Features":
         """A stretch of the video, timed from 0: the rows centred in it, or else the nearest one."""
@@ -123,60 +131,19 @@ class Features:
         """The mean row in each of `count` stretches of `seconds`; the nearest if it has none."""
         if count * self.values.shape[1] > MAX_NUMBERS:
             raise InputError(f"{count} nodes of these features take over 4 GiB. Split the video.")
+        if count > MAX_NODES_A_ROW * len(self.times) and count * self.values.shape[1] > BLOCK:
+            raise InputError(
+                f"{len(self.times)} rows are too few for {self.end:g} s. Are the times in seconds, "
+                "and the rate in rows a second?"
+            )
         bins = torch.from_numpy((self.times - start) / seconds + 1e-6).long().clamp(max=count - 1)
         sums = torch.zeros(count, self.values.shape[1])
         step = max(1, BLOCK // self.values.shape[1])
         for first in range(0, len(bins), step):
-            rows = torch.from_numpy(self.values[first : first + step].astype(np.float32))
-            sums.index_add_(0, bins[first : first + step], rows)
+            block = slice(first, first + step)
+            sums.index_add_(0, bins[block], self.rows(block))
         sizes = bins.bincount(minlength=count)
         empty = np.flatnonzero(sizes.numpy() == 0)
         nearest = self.edges[1:-1].searchsorted(start + (empty + 0.5) * seconds)
-        sums[empty] = torch.from_numpy(self.values[nearest].astype(np.float32))
+        sums[empty] = self.rows(nearest)
         return sums.div_(sizes.clamp(min=1)[:, None])
-
-
-def _arrays(path: Path) -> dict[str, NDArray]:
-    suffix = path.suffix.lower()
-    if suffix == ".safetensors":
-        with safe_open(path, "pt") as file:
-            version = (file.metadata() or {}).get("pov_prompts_features", str(FORMAT_VERSION))
-            if version != str(FORMAT_VERSION):
-                raise InputError(f"Its format, {version}, needs a newer pov-prompts.")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return {
-            k: (v.float() if v.dtype == torch.bfloat16 else v).numpy() for k, v in tensors.items()
-        }
-    if suffix not in SUFFIXES:
-        raise InputError(f"Features are read from {listed(SUFFIXES)} files.")
-    content = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(content, np.ndarray):
-        return {"features": content}
-    with content:
-        if sum(member.file_size for member in content.zip.infolist()) > 4 * MAX_NUMBERS:
-            raise InputError("It unpacks to more than 4 GiB. Save it as .npy, which has no limit.")
-        wanted = {"features", "times", "duration"} if "features" in content else set(content)
-        return {name: np.asarray(content[name]) for name in content if name in wanted}
-
-
-def write_features(
-    path: PathLike,
-    batches: Iterable[tuple[ArrayLike, ArrayLike]],
-    *,
-    duration: float | None = None,
-    notes: Mapping[str, str] | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Save batches of `(times: [B], values: [B, C])` as safetensors, holding one at a time."""
-    with new_file(path, overwrite=overwrite) as temporary:
-        spools = {name: temporary.with_name(f".{name}") for name in ("times", "features")}
-        with spools["times"].open("wb") as time_file, spools["features"].open("wb") as value_file:
-            for times, values in batches:
-                np.asarray(times, dtype=np.float64).tofile(time_file)
-                np.asarray(values, dtype=np.float32).tofile(value_file)
-        centres = np.fromfile(spools["times"])
-        rows = np.memmap(spools["features"], np.float32, "r").reshape(len(centres), -1)
-        arrays: dict[str, NDArray] = {"times": centres, "features": rows}
-        if duration is not None:
-            arrays["duration"] = np.array([duration])
-        save_file(arrays, temporary, {**(notes or {}), "pov_prompts_features": str(FORMAT_VERSION)})

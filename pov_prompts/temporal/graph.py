@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+MOST_PAIRS = 2**22
+
 
 @dataclass(frozen=True)
 class Nodes:
@@ -116,11 +118,22 @@ def interpolate(nodes: Nodes, times: Tensor, count: int = 2) -> Tensor:
 
 def span_mean(nodes: Nodes, spans: Tensor) -> Tensor:
     """The mean node of each closed span, or else the nearest: `[B, Q, 2] -> [B, Q, C]`."""
-    start, end = spans.split(1, dim=2)
-    times = nodes.times.where(nodes.mask, math.inf)[:, None]
+    times = nodes.times.where(nodes.mask, math.inf).contiguous()
+    if spans.shape[1] * times.shape[1] <= MOST_PAIRS:
+        return _span_mean(nodes.filled(), times, spans)
+    x, means = nodes.filled(), []
+    for some in spans.split(64, dim=1):  # Spans that follow each other need only the nodes nearby.
+        places = torch.searchsorted(times, some.flatten(1).contiguous())
+        near = slice(max(int(places.min()) - 1, 0), int(places.max()) + 1)
+        means.append(_span_mean(x[:, near], times[:, near], some))
+    return torch.cat(means, 1)
+
+
+def _span_mean(x: Tensor, times: Tensor, spans: Tensor) -> Tensor:
+    (start, end), times = spans.split(1, dim=2), times[:, None]
     inside = (start <= times) & (times <= end)
     inside.scatter_(2, (times - (start + end) / 2).abs().argmin(2, keepdim=True), True)
-    return inside.to(nodes.x.dtype) @ nodes.filled() / inside.sum(2, keepdim=True)
+    return inside.to(x.dtype) @ x / inside.sum(2, keepdim=True)
 
 
 def along_threads(

@@ -54,14 +54,27 @@ def segmentation_scores(truth: Labels, predicted: Labels, background: int = 0) -
         names, guesses = [s.label for s in true], [s.label for s in found]
         edits.append(1 - levenshtein(names, guesses) / max(len(true), len(found), 1))
         total += len(true) + len(found)
-        if true and found:
-            overlap = tiou(spans(found), spans(true)) * np.equal.outer(guesses, names)
-            hits += [len(set(overlap.argmax(1)[overlap.max(1) >= k])) for k in thresholds]
+        best = _best_overlaps(true, found)
+        hits += [np.count_nonzero(best >= k) for k in thresholds]
     f1 = 200 * hits / total if total else hits + 100
     return {
         "accuracy": 100 * float(np.mean(np.concatenate(truth) == np.concatenate(predicted))),
         "edit": 100 * float(np.mean(edits)),
     } | {f"F1@{k:.2f}": float(score) for k, score in zip(thresholds, f1, strict=True)}
+
+
+def _best_overlaps(true: Sequence[Segment], found: Sequence[Segment]) -> np.ndarray:
+    """For each true run, the highest tIoU among the found runs of its label that match it best."""
+    times, labels = spans(true), np.array([segment.label for segment in true])
+    starts, ends = times.T.copy()
+    best = np.zeros(len(true))
+    for run in found:
+        first, stop = ends.searchsorted(run.start, "right"), starts.searchsorted(run.end)
+        if first < stop:
+            overlap = tiou(spans([run]), times[first:stop])[0] * (labels[first:stop] == run.label)
+            match = first + overlap.argmax()
+            best[match] = max(best[match], overlap.max())
+    return best
 
 
 def mean_average_precision(

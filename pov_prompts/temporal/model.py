@@ -48,8 +48,11 @@ class TemporalModel(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        if unknown := [name for name in config.tasks if name not in TASKS]:
-            raise InputError(f"Unknown task {listed(unknown)}. Choose from {listed(TASKS)}.")
+        for names in (config.tasks, config.support):
+            if unknown := [name for name in names if name not in TASKS]:
+                raise InputError(f"Unknown task {listed(unknown)}. Choose from {listed(TASKS)}.")
+            if len(set(names)) < len(names):
+                raise InputError(f"A task is named twice among {listed(names)}.")
         self.config = config
         self.backbone = BACKBONES[config.system](config)
         self.tasks = nn.ModuleDict({name: TASKS[name](config) for name in config.tasks})

@@ -2,22 +2,26 @@
 
 import json
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from huggingface_hub.dataclasses import validate_typed_dict
+from huggingface_hub.errors import StrictDataclassError
 
+from pov_prompts.adapters.folder import read_tensors, write_tensors
 from pov_prompts.adapters.hub import Source, upload
-from pov_prompts.errors import InputError, listed
-from pov_prompts.files import PathLike, new_files, read_json
+from pov_prompts.errors import InputError, brief, listed
+from pov_prompts.files import MAX_CONFIG_BYTES, PathLike, new_files, read_json
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.model import TemporalModel
 
 FORMAT_VERSION = 1
 WEIGHTS, CARD, CONFIG = FILES = ("temporal_model.safetensors", "README.md", "temporal_config.json")
+
+_KINDS = {item.name: float | int if item.type is float else item.type for item in fields(Config)}
+_Stored = TypedDict("_Stored", _KINDS, total=False)  # type: ignore[misc]
 
 _CARD = """---
 library_name: pov-prompts
@@ -48,9 +52,7 @@ def save(
     document = {"format_version": FORMAT_VERSION, "model": asdict(config), "training": training}
     card = _CARD.format(config=config, actions=len(config.actions), tasks=", ".join(config.tasks))
     with new_files(folder, FILES, overwrite=overwrite) as staging:
-        save_file(
-            {k: v.cpu().contiguous() for k, v in model.state_dict().items()}, staging / WEIGHTS
-        )
+        write_tensors(model.state_dict(), staging / WEIGHTS, allow_empty=True)
         (staging / CARD).write_text(card, encoding="utf-8")
         (staging / CONFIG).write_text(json.dumps(document, indent=2), encoding="utf-8")
 
@@ -60,14 +62,17 @@ def load(location: PathLike, **hub: Any) -> TemporalModel:
     source = Source(str(location), **hub)
     config_path, weights_path = source.file(CONFIG), source.file(WEIGHTS)
     try:
-        document = read_json(config_path)
+        document = read_json(config_path, MAX_CONFIG_BYTES)
         if (version := document["format_version"]) != FORMAT_VERSION:
             raise InputError(f"its format, {version}, needs another version of pov-prompts.")
+        validate_typed_dict(_Stored, document["model"])  # type: ignore[type-var]
         with torch.device("meta"):
             model = TemporalModel(Config(**document["model"]))
-        tensors, expected = load_file(weights_path), model.state_dict()
-    except (ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"{location} does not hold a sound temporal model: {error}") from error
+    except (ValueError, LookupError, TypeError, RuntimeError, StrictDataclassError) as error:
+        raise InputError(
+            f"{location} does not hold a sound temporal model: {brief(error)}"
+        ) from error
+    tensors, expected = read_tensors(weights_path, allow_empty=True), model.state_dict()
     wanted, given = ({(k, v.shape, v.dtype) for k, v in d.items()} for d in (expected, tensors))
     if wrong := sorted({name for name, *_ in wanted ^ given}):
         raise InputError(f"{weights_path} does not fit its config: see {listed(wrong)}.")

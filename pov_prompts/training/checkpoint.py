@@ -4,11 +4,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from pov_prompts.adapters.folder import write_tensors
+from pov_prompts.adapters.folder import read_tensors, write_tensors
+from pov_prompts.errors import InputError
 from pov_prompts.files import new_file
 
 
@@ -31,7 +31,10 @@ def restore_checkpoint(path: Path, objective: nn.Module, optimizer: Optimizer) -
     """Load `path` if it exists, and return the losses of the epochs that it covers."""
     if not path.exists():
         return []
-    tensors = load_file(path)
+    try:
+        tensors = read_tensors(path)
+    except InputError as error:
+        raise InputError(f"{error}. Delete it to start this stage again.") from error
     for name, tensor in _changing(objective).items():
         tensor.copy_(tensors.pop(name))
     losses = tensors.pop("losses").tolist()

@@ -18,6 +18,14 @@ def count_classes(host: Host) -> int | None:
     return getattr(host.classifier, "out_features", None)
 
 
+@torch.no_grad()
+def _head_width(host: Host) -> int:
+    if (width := getattr(host.classifier, "in_features", None)) is not None:
+        return width
+    clip = next(host.model.parameters()).new_zeros(1, *host.input_shape)
+    return host.features(Layers(), clip).shape[-1]
+
+
 def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
     """Give the model a freshly drawn linear classifier."""
     if host.classifier_name is None:
@@ -25,11 +33,7 @@ def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
     if not 1 <= num_classes <= MAX_CLASSES:
         raise InputError(f"A head must have 1 to {MAX_CLASSES:,} classes, not {num_classes:,}.")
     weight = next(host.model.parameters())
-    width = getattr(host.classifier, "in_features", None)
-    if width is None:
-        with torch.no_grad():
-            width = host.features(Layers(), weight.new_zeros(1, *host.input_shape)).shape[-1]
-    classifier = nn.Linear(width, num_classes, bias, weight.device, weight.dtype)
+    classifier = nn.Linear(_head_width(host), num_classes, bias, weight.device, weight.dtype)
     nn.init.normal_(classifier.weight, std=0.01)
     host.set_classifier(classifier.train(host.model.training))
 
@@ -70,6 +74,8 @@ def install(
     host = host_of(backbone)
     head = tensors.get(f"{host.classifier_name}.weight")
     if head is not None and head.ndim == 2 and len(head) != count_classes(host):
+        if head.shape[1] != (width := _head_width(host)):
+            raise InputError(f"The stored head takes {head.shape[1]} features, not {width}.")
         new_classifier(host, len(head), bias=f"{host.classifier_name}.bias" in tensors)
     present = lora_scales(backbone)
     if present and present != lora:

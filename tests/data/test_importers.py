@@ -1,4 +1,8 @@
 import csv
+import io
+import os
+import sys
+from contextlib import redirect_stdout
 from itertools import count
 
 import pytest
@@ -206,3 +210,29 @@ def test_folders(imported, tmp_path):
     assert not find_problems(manifest)
     events = [row.event for row in imported("folders", root, "--synchronized").rows]
     assert events[0] == events[2] != events[1]
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+def test_a_list_with_no_header_may_have_any_delimiter(imported, tmp_path, delimiter):
+    source = write_assembly101_tree(tmp_path)["pov_test"]
+    clean = imported("pov-assembly101", source).rows
+    (saved := source.with_name("saved.txt")).write_text(source.read_text().replace(" ", delimiter))
+    assert imported("pov-assembly101", saved).rows == clean
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are always text")
+def test_odd_file_names_are_spelt_out(tmp_path, command):
+    (folder := tmp_path / "root/\x1b[31mfront/wave").mkdir(parents=True)
+    (folder / "1.mp4").touch()
+    ok, output = command("import", "folders", tmp_path / "root", "--out", tmp_path / "a.csv")
+    assert ok and r"\x1b[31mfront" in output
+    (folder / os.fsdecode(b"caf\xe9.mp4")).touch()
+    ok, output = command("import", "folders", tmp_path / "root", "--out", tmp_path / "b.csv")
+    assert not ok and r"caf\udce9.mp4" in output and not (tmp_path / "b.csv").exists()
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path, command):
+    write_frames(tmp_path / "root/\u524d/wave/1", numbered_frames(1))
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)) as pipe:
+        assert command("import", "folders", tmp_path / "root", "--out", tmp_path / "a.csv")[0]
+    assert rb"\u524d" in pipe.buffer.getvalue()

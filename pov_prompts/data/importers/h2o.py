@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from pov_prompts.data.checks import SHARED_EVENTS
 from pov_prompts.data.importers.common import first_present, frame_span, look_up
+from pov_prompts.data.leaks import SHARED_EVENTS
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table
 
