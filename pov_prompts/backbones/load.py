@@ -23,6 +23,7 @@ from pov_prompts.errors import InputError
 from pov_prompts.files import PathLike, read_json
 from pov_prompts.hosts import host_of
 from pov_prompts.preprocessing import Preprocessing
+from pov_prompts.weights.budget import weights_for
 from pov_prompts.weights.install import count_classes, install, new_classifier
 from pov_prompts.weights.lora import merge_lora
 from pov_prompts.weights.names import named_weights
@@ -120,10 +121,11 @@ def _stored(config: AdapterConfig, source: Source) -> tuple[Built, Base]:
             return built, base
     tensors = read_tensors(source.file(BACKBONE))
     library, _, variant = base.architecture.partition("/")
-    if library == "transformers":
-        built = transformers_models.build(variant, base.options)
-    else:
-        built = _build(base.architecture, pretrained=False)
+    with weights_for(sum(tensor.numel() for tensor in tensors.values())):
+        if library == "transformers":
+            built = transformers_models.build(variant, base.options)
+        else:
+            built = _build(base.architecture, pretrained=False)
     _fit(built, preprocessing)
     install(built.model, tensors, complete=True)
     return built, _base_at(built, source)
@@ -160,9 +162,11 @@ def load_backbone(
     Args:
         name: `mvit-tiny`; `torchvision/...`, `pytorchvideo/...` or `timm/...`; a folder or Hub
             repository with a run, a VideoMAE, a ViViT or a DINOv2; or a PySlowFast checkpoint.
-        num_frames, size: By default the model's own. Position tables are resized to fit.
+        num_frames: By default the model's own. Position tables are resized to fit.
+        size: Height and width; likewise.
         num_classes: If the head has another size, a new one takes its place.
-        mean, std: For pixels scaled to 0-1. Needed only if the source does not state them.
+        mean: For pixels scaled to 0-1. Needed only if the source does not state it.
+        std: Likewise.
         pretrained: False gives a library's architecture with random weights.
         **hub_options: `revision`, `token`, `subfolder` and `local_files_only`.
     """

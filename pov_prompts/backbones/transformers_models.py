@@ -5,16 +5,22 @@ from math import prod
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 
 from pov_prompts.adapters.hub import Source
 from pov_prompts.backbones.family import Built, resize_parameter, resize_table, tubelet_grid
-from pov_prompts.errors import InputError, listed
+from pov_prompts.errors import InputError, brief, listed
 from pov_prompts.files import read_json
 from pov_prompts.preprocessing import Preprocessing
 
 MODEL_TYPES = ("videomae", "vivit")
 MAX_LAYERS = 256
 MAX_WEIGHTS = 5 * 10**9
+MAX_POSITION_VALUES = 2**26
+_BAD_OPTIONS = (
+    *(ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
+    StrictDataclassError,
+)
 
 # Only these reach transformers from an adapter's config: other keys can name code to fetch and run.
 _OPTIONS = {
@@ -57,10 +63,18 @@ def _built(model: Any, statistics: tuple[Any, Any], classes: list[str] | None) -
 
 def build(model_type: str, options: Mapping[str, Any]) -> Built:
     """A model with random weights, for stored ones to go into."""
+    problem = f"Cannot build a transformers {model_type!r} with {listed(options)}"
+    if model_type not in MODEL_TYPES or not options.keys() <= _OPTIONS:
+        raise InputError(f"{problem}.")
+    try:
+        return _built(_from_options(model_type, options), ((0.5,) * 3, (0.5,) * 3), None)
+    except _BAD_OPTIONS as error:
+        raise InputError(f"{problem}: {brief(error)}") from error
+
+
+def _from_options(model_type: str, options: Mapping[str, Any]) -> Any:
     from transformers import AutoConfig, AutoModelForVideoClassification
 
-    if model_type not in MODEL_TYPES or not options.keys() <= _OPTIONS:
-        raise InputError(f"Cannot build a transformers {model_type!r} with {listed(options)}.")
     config = AutoConfig.for_model(model_type, **options)
     side = int(torch.tensor(config.image_size).max())
     Preprocessing(config.num_frames, (side, side), (0, 0, 0), (1, 1, 1))  # Raises past the limits.
@@ -70,9 +84,11 @@ def build(model_type: str, options: Mapping[str, Any]) -> Built:
         or layers * width * (4 * width + 2 * config.intermediate_size) > MAX_WEIGHTS
     ):
         raise InputError(f"The backbone is over {MAX_LAYERS} layers or {MAX_WEIGHTS:,} weights.")
-    return _built(
-        AutoModelForVideoClassification.from_config(config), ((0.5,) * 3, (0.5,) * 3), None
-    )
+    if model_type == "videomae":  # Its table of positions is computed, not stored.
+        cells = (side // int(torch.tensor(config.patch_size).min())) ** 2
+        if cells * (config.num_frames // config.tubelet_size) * width > MAX_POSITION_VALUES:
+            raise InputError(f"Its table of positions is over {MAX_POSITION_VALUES:,} values.")
+    return AutoModelForVideoClassification.from_config(config)
 
 
 def _statistics(source: Source) -> tuple[list[float], list[float]]:

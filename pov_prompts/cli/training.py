@@ -87,13 +87,11 @@ def demo(
     from pov_prompts.data.demo import FIXED_VIEWS, write_demo
     from pov_prompts.files import refuse_existing
     from pov_prompts.progress import say
-    from pov_prompts.runs.workspace import UNFINISHED
 
     run = out / "run"
     refuse_existing(run / "config.json", overwrite=overwrite)
     say(f"Filming a synthetic scene into {out}.")
-    unfinished = (out / "train.csv").exists() and (run / UNFINISHED).exists()
-    if not unfinished:
+    if overwrite or not (out / "train.csv").exists():
         write_demo(out, train_repeats=repeats, test_repeats=repeats // 2, overwrite=overwrite)
     recipe = ["--backbone", "mvit-tiny", "--epochs", epochs, "--view-epochs", 2]
     commands = [

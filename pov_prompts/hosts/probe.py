@@ -43,6 +43,8 @@ def verify(host: Host) -> None:
         try:
             theirs, ours = _results(host, clip, own=True), _results(host, clip, own=False)
         except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+                refusal = f"One input of shape {host.input_shape} does not fit in memory"
             raise InputError(f"{refusal}: a trial run failed with {error!r}.") from error
     if [t.shape for t in theirs] != [t.shape for t in ours]:
         raise InputError(f"{refusal}: its own forward gives an output of another shape.")

@@ -4,7 +4,7 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -42,6 +42,11 @@ def _read_toml(source: str) -> dict[str, Any]:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{source} is not valid UTF-8 TOML: {error}") from error
+
+
+def _in_lower_case(values: Mapping[str, Any], known: Mapping[str, Field]) -> dict[str, Any]:
+    """Choices may be written in any letter case."""
+    return {k: str(v).lower() if known[k].metadata["choices"] else v for k, v in values.items()}
 
 
 @dataclass(frozen=True)
@@ -104,11 +109,11 @@ class Settings:
             if kind_of(known[name].type) is str and isinstance(value, list | int):
                 value = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             values[name] = value
-        values |= flags
-        for name in values:
-            if known[name].metadata["choices"]:
-                values[name] = str(values[name]).lower()
-        return cls(**values)
+        try:
+            saved = cls(**_in_lower_case(values, known))
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        return replace(saved, **_in_lower_case(flags, known))
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,11 @@ from pov_prompts.data.checks import footprint
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError
-from pov_prompts.files import read_json
 from pov_prompts.hosts import host_of
 from pov_prompts.masking import MaskPrompts
 from pov_prompts.runs.plans import Budget, augmentation
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
-from pov_prompts.runs.run import Run
+from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
 from pov_prompts.training.objectives import LearnActions, LearnViews
 from pov_prompts.training.runtime import Runtime
@@ -121,8 +120,7 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
     folder = Path(settings.backbone)
     name = folder.name if folder.exists() else settings.backbone
     run = Run(model, {"train": asdict(settings) | {"backbone": name}}, {}, footprint(source.rows))
-    if (inherited := folder / "footprint.json").is_file():
-        run.remember(read_json(inherited))
+    run.remember(read_record(folder, "footprint"))
     return run
 
 

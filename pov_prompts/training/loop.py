@@ -146,7 +146,7 @@ def fit(
             with accelerator.no_sync(model) if left else nullcontext():
                 with runtime.autocast():
                     loss = weight * model(batch)
-                accelerator.backward(loss)
+                loss.backward()
             total += loss.detach()
 
         # Gradients are the same on every process, so all of them stop together.

@@ -29,8 +29,8 @@ def refusal(*command):
 
 
 def merged(document, changes):
-    nested = {k: merged(document[k], v) for k, v in changes.items() if isinstance(v, dict) and v}
-    return (document or {}) | changes | nested
+    nested = {k: merged(document[k], v) for k, v in changes.items() if isinstance(v, dict)}
+    return document | changes | nested
 
 
 def edit(path, changes):
@@ -88,6 +88,26 @@ def test_a_run(tiny_run, tiny_data, tmp_path, name, changes, cause):
     edit(run / name, changes)
     assert cause in refusal("evaluate", run, tiny_data / "test.csv")
     (run / name).unlink()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "cause"),
+    [
+        ("timm/vit_giant_patch14_224", {}, "larger backbone than"),
+        ("transformers/vivit", {"hidden_size": 3072, "num_hidden_layers": 40}, "larger backbone"),
+        ("transformers/videomae", {"patch_size": 1, "image_size": 1024}, "table of positions"),
+        ("transformers/vivit", {"hidden_act": "nope"}, "nope"),
+        ("transformers/vivit", {"hidden_size": "x"}, "expected int"),
+        ("transformers/vivit", {"num_attention_heads": 0}, "zero"),
+    ],
+)
+def test_a_backbone(tiny_run, tiny_data, tmp_path, architecture, options, cause):
+    for module in ("timm", "transformers.models.vivit.modeling_vivit"):
+        pytest.importorskip(module)  # Once, and outside the cap.
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    edit(run / "config.json", {"base": {"architecture": architecture}})
+    edit(run / "config.json", {"base": {"options": options}})
+    assert cause in refusal("evaluate", run, tiny_data / "test.csv")
 
 
 @pytest.fixture(scope="module")
