@@ -11,6 +11,7 @@ from pov_prompts.cli.options import load_run, print_json
 View = Annotated[
     str | None, typer.Option(help="A camera that the run knows; else the joint prompt.")
 ]
+Int8 = Annotated[bool, typer.Option("--int8", help="Speed up wide models; some labels change.")]
 
 
 def evaluate(
@@ -20,6 +21,7 @@ def evaluate(
     skip_bad: options.SkipBad = False,
     as_json: options.AsJson = False,
     precision: options.Precision = "auto",
+    int8: Int8 = False,
     workers: options.Workers = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
@@ -31,7 +33,7 @@ def evaluate(
     from pov_prompts.runs.settings import split_names
     from pov_prompts.training.runtime import Runtime
 
-    rows, runtime = read_manifest(manifest), Runtime(precision, workers)
+    rows, runtime = read_manifest(manifest), Runtime(precision, workers, int8=int8)
     rows = rows.select(split_names(views)) if views else rows
     scores = evaluate(load_run(run, revision, subfolder), rows, runtime, skip_bad=skip_bad).scores
     if runtime.rank == 0:
@@ -45,6 +47,7 @@ def predict(
     top: Annotated[int, typer.Option(help="How many labels to give for each clip.", min=1)] = 5,
     as_json: options.AsJson = False,
     precision: options.Precision = "auto",
+    int8: Int8 = False,
     workers: options.Workers = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
@@ -56,7 +59,7 @@ def predict(
     from pov_prompts.runs.rows import readable_rows, respelled
     from pov_prompts.training.runtime import Runtime
 
-    loaded, runtime = load_run(run, revision, subfolder), Runtime(precision, workers)
+    loaded, runtime = load_run(run, revision, subfolder), Runtime(precision, workers, int8=int8)
     loaded.model.view_prompts.index(view)
     rows = []
     for path in videos:

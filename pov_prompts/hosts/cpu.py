@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from pov_prompts.hosts.int8 import int8_linear
+
 _AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 _HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
@@ -83,7 +85,10 @@ class _Redirect(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is F.linear and not kwargs and (dtype := _onednn_dtype(*args[:2])):
-            return _Linear.apply(*(t if t is None else t.to(dtype) for t in (*args, None)[:3]))
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
+            if (output := int8_linear(x, weight, bias, dtype)) is not None:
+                return output
+            return _Linear.apply(*(t if t is None else t.to(dtype) for t in (x, weight, bias)))
         if func is F.scaled_dot_product_attention and len(args) == 3:
             q, k, v = args
             extras = (value for name, value in kwargs.items() if name != "scale")

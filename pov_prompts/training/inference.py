@@ -1,6 +1,7 @@
 """Running a model over a data set, on every process."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.errors import InputError
+from pov_prompts.hosts.int8 import int8_layers
 from pov_prompts.progress import track
 from pov_prompts.training.feed import feed
 from pov_prompts.training.runtime import Runtime
@@ -67,16 +69,17 @@ def infer(
     mine = [[(i, 0) for i in batch.tolist()] for batch in batches[runtime.rank :: runtime.world]]
     loader = feed(clips, mine, runtime, skip_bad=skip_bad)
     results = []
-    for batch in track(loader, "predicting", len(mine)) if runtime.rank == 0 else loader:
-        # A copy: each tensor that is kept from a worker holds a file descriptor.
-        inputs, indices = model_input(model, batch["clip"]), batch["index"].tolist()
-        with runtime.autocast():
-            features = model.features(inputs, [views[index] for index in indices])
-            columns = [features.float(), classify(model, features).softmax(1)]
-            if unprompted:
-                with model.prompts_disabled():
-                    columns.append(classify(model, model.features(inputs)).softmax(1))
-        results.append([torch.tensor(indices), *(column.cpu() for column in columns)])
+    with int8_layers() if runtime.int8 else nullcontext():
+        for batch in track(loader, "predicting", len(mine)) if runtime.rank == 0 else loader:
+            # A copy: each tensor that is kept from a worker holds a file descriptor.
+            inputs, indices = model_input(model, batch["clip"]), batch["index"].tolist()
+            with runtime.autocast():
+                features = model.features(inputs, [views[index] for index in indices])
+                columns = [features.float(), classify(model, features).softmax(1)]
+                if unprompted:
+                    with model.prompts_disabled():
+                        columns.append(classify(model, model.features(inputs)).softmax(1))
+            results.append([torch.tensor(indices), *(column.cpu() for column in columns)])
     if not (results := gather_object(results)):
         raise InputError("None of the clips can be read.")
     columns = [torch.cat(parts) for parts in zip(*results, strict=True)]

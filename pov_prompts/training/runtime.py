@@ -12,6 +12,7 @@ from accelerate.utils import send_to_device
 
 from pov_prompts import progress
 from pov_prompts.errors import InputError, listed
+from pov_prompts.hosts.int8 import has_int8
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -31,9 +32,12 @@ class Runtime:
         precision: `"auto"` means bfloat16 where the hardware does it natively.
         workers: Processes that load data beside this one. By default four with an accelerator and
             none without, where they would take cores from the model.
+        int8: Whether inference runs the wide linear layers in eight bits.
     """
 
-    def __init__(self, precision: str = "auto", workers: int | None = None) -> None:
+    def __init__(
+        self, precision: str = "auto", workers: int | None = None, *, int8: bool = False
+    ) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"Unknown precision {precision!r}. Choose from {listed(PRECISIONS)}.")
         on_cpu = not torch.accelerator.is_available()
@@ -45,6 +49,12 @@ class Runtime:
         self.bfloat16 = precision == "bfloat16" or (
             precision == "auto" and has_native_bfloat16(self.device)
         )
+        if int8 and not has_int8(self.device):
+            raise InputError(
+                f"--int8 runs on x86 processors with VNNI, and this {self.device.type} device is "
+                "not one. Leave it out."
+            )
+        self.int8 = int8
 
     def __str__(self) -> str:
         processes = f" with {self.world} processes" if self.world > 1 else ""
