@@ -1,0 +1,96 @@
+"""Speed and accuracy of a trained run under other ways of running it on the CPU.
+
+    python benchmarks/engines.py RUN test.csv [ENGINE ...]
+
+Clips are decoded first, and all get the joint prompt. Times are the process's CPU time, so set
+OMP_NUM_THREADS=1. `torchao-int8` needs `pip install torchao`, and `compiled` a C++ compiler.
+"""
+
+import argparse
+import copy
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pov_prompts.data.manifest import read_manifest
+from pov_prompts.hosts.int8 import int8_layers
+from pov_prompts.runs.export import export_onnx
+from pov_prompts.runs.rows import label_ids
+from pov_prompts.runs.run import Run
+from pov_prompts.training.inference import classify
+
+BATCH = 8
+Engine = Callable[[Tensor], Tensor]
+
+
+def in_torch(
+    run: Run, *, half: bool = True, torchao: bool = False, compiled: bool = False
+) -> Engine:
+    model = copy.deepcopy(run.model).eval()
+    if torchao:
+        from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+        for block in model.host.blocks:
+            quantize_(block, Int8DynamicActivationInt8WeightConfig())
+    features = torch.compile(model.features) if compiled else model.features
+
+    def logits(clips: Tensor) -> Tensor:
+        with torch.no_grad(), torch.autocast("cpu", enabled=half):
+            return classify(model, features(run.preprocessing(clips)))
+
+    return logits
+
+
+def in_onnxruntime(run: Run, *, int8: bool = False) -> Engine:
+    import onnx
+    import onnxruntime
+    from onnxruntime.quantization import quantize_dynamic
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder:
+        export_onnx(run, path := Path(folder, "model.onnx"))
+        if int8:
+            model = onnx.load(path)
+            del model.graph.value_info[:]  # The quantiser infers shapes again, and differently.
+            quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True)
+        session = onnxruntime.InferenceSession(path, options)
+    return lambda clips: torch.tensor(session.run(None, {"clips": clips.numpy()})[0])
+
+
+ENGINES = {
+    "float32": partial(in_torch, half=False),
+    "bfloat16": in_torch,
+    "int8": in_torch,
+    "compiled": partial(in_torch, compiled=True),
+    "torchao-int8": partial(in_torch, torchao=True),
+    "onnx": in_onnxruntime,
+    "onnx-int8": partial(in_onnxruntime, int8=True),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Run.load)
+    parser.add_argument("manifest", type=read_manifest)
+    parser.add_argument("engines", nargs="*", default=list(ENGINES), help=", ".join(ENGINES))
+    options = parser.parse_args()
+    run, rows = options.run, options.manifest.rows
+    batches = torch.stack([item["clip"] for item in run.clips(rows, cache_bytes=0)]).split(BATCH)
+    labels, reference = label_ids(rows, run.classes), None
+    print("| Engine | Speed over float32 | Top-1 | Labels changed |\n|---|---|---|---|")
+    for name in dict.fromkeys(["float32", *options.engines]):
+        engine = ENGINES[name](run)
+        with int8_layers() if name == "int8" else nullcontext():
+            engine(batches[0]), engine(batches[-1])
+            start = time.process_time()
+            found = torch.cat([engine(batch) for batch in batches]).argmax(1)
+        seconds = time.process_time() - start
+        usual, expected = reference = reference or (seconds, found)
+        top1, changed = (found == labels).float().mean(), (found != expected).sum()
+        print(f"| {name} | {usual / seconds:.2f}x | {top1:.1%} | {changed} of {len(rows)} |")

@@ -1,0 +1,163 @@
+"""Work that starts from video files, beside the same work written plainly with PyAV."""
+
+import copy
+import shutil
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import av
+import numpy as np
+import torch
+from measuring import Row, Shares, by_function, by_operator, ratio_row, seconds, speed_up
+from models import MAIN
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from pov_prompts import load_backbone, wrap_with_view_prompts
+from pov_prompts.data import manifest
+from pov_prompts.data.dataset import ClipDataset
+from pov_prompts.hosts.int8 import has_int8
+from pov_prompts.runs.evaluate import predict
+from pov_prompts.runs.rows import readable_rows
+from pov_prompts.runs.run import Run
+from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.runs.train import Training
+from pov_prompts.training.runtime import Runtime
+
+FPS, SEGMENT, HD = 30, 2, (720, 1280)
+FRAMES, SIDE = MAIN.frames, MAIN.side
+Measured = tuple[float, Callable[[], Shares]]
+
+
+def write_video(path: Path, size: tuple[int, int], keyframes: int, length: float) -> Path:
+    """Encode one group of pictures of a panning texture, and repeat it for `length` seconds."""
+    height, width = size
+    texture = np.random.default_rng(0).integers(0, 256, (height // 12, width // 6, 3), np.uint8)
+    wide = av.VideoFrame.from_ndarray(texture).reformat(2 * width, height).to_ndarray()
+    short = path.with_name("group.mp4")
+    with av.open(short, "w") as container:
+        options = {"preset": "veryfast", "g": str(keyframes), "sc_threshold": "0"}
+        stream = container.add_stream("libx264", FPS, options)
+        stream.height, stream.width, stream.thread_type = height, width, "FRAME"  # As ffmpeg does.
+        for index in range(keyframes):
+            pixels = np.ascontiguousarray(wide[:, 3 * index % width :][:, :width])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
+    with av.open(short) as source, av.open(path, "w") as container:
+        original = source.streams.video[0]
+        stream = container.add_stream_from_template(original)
+        for repeat in range(round(length * FPS / keyframes)):
+            source.seek(0)
+            for packet in source.demux():
+                if packet.size:
+                    packet.pts += repeat * original.duration
+                    packet.dts += repeat * original.duration
+                    packet.stream = stream
+                    container.mux(packet)
+    return path
+
+
+def write_clips(folder: Path, size: tuple[int, int], count: int) -> manifest.Manifest:
+    first = write_video(folder / "clip.mp4", size, SEGMENT * FPS, SEGMENT)
+    paths = (Path(shutil.copy(first, folder / f"clip{n}.mp4")) for n in range(count))
+    rows = [manifest.Row(path, view="front", label="ab"[n % 2]) for n, path in enumerate(paths)]
+    return manifest.Manifest(folder / "clips.csv", rows)
+
+
+def plain_clip(row: manifest.Row, *, seek: bool) -> Tensor:
+    """Decode from the start, or seek for each frame. Only the wanted frames are scaled."""
+    frames = []
+    with av.open(row.video) as container:
+        stream = container.streams.video[0]
+        width, decoded = round(stream.width * SIDE / stream.height), container.decode(stream)
+        for part in range(FRAMES):
+            moment = (row.start or 0) + (part + 0.5) * SEGMENT / FRAMES
+            if seek:
+                container.seek(int(moment / stream.time_base), stream=stream)
+                decoded = container.decode(stream)
+            frame = next(f for f in decoded if f.time + 1 / FPS > moment)
+            frames.append(frame.reformat(width, SIDE, "rgb24").to_ndarray())
+    left = round((width - SIDE) / 2)
+    return torch.from_numpy(np.stack(frames)[:, :, left : left + SIDE]).permute(0, 3, 1, 2)
+
+
+def decoding(folder: Path, keyframes: int) -> Measured:
+    """Segments at random places in the second half of the video, with the clip cache off."""
+    path = write_video(folder / "long.mp4", HD, keyframes, 1800)
+    # Clear of the moments when frames change.
+    starts = np.random.default_rng(0).integers(900 * FPS, 1790 * FPS, 10) / FPS + 0.01
+    rows = [manifest.Row(path, start=start, end=start + SEGMENT) for start in starts]
+
+    def ours() -> list[Tensor]:
+        return [item["clip"] for item in ClipDataset(rows, FRAMES, (SIDE, SIDE), cache_bytes=0)]
+
+    def plain() -> list[Tensor]:
+        return [plain_clip(row, seek=True) for row in rows]
+
+    assert torch.equal(ours()[-1], plain_clip(rows[-1], seek=True))
+    return speed_up(plain, ours), partial(by_function, ours)
+
+
+def stock_and_run(device: str) -> tuple[Callable[[Iterable], Tensor], torch.nn.Module, Run]:
+    """A function from rows to the stock host's logits, that host, and a run on a copy of it."""
+    shape = {"num_frames": FRAMES, "size": SIDE, "num_classes": 2}
+    stock, preprocessing = load_backbone(MAIN.backbone, **shape, pretrained=False)
+    options = {"classes": ["a", "b"], "preprocessing": preprocessing}
+    run = Run(wrap_with_view_prompts(copy.deepcopy(stock.to(device)), ["front"], **options))
+
+    def logits(rows: Iterable[manifest.Row]) -> Tensor:
+        clips = torch.stack([plain_clip(row, seek=False) for row in rows])
+        return stock(preprocessing(clips.to(device)))
+
+    return logits, stock, run
+
+
+def epoch(folder: Path, device: str) -> Measured:
+    """Stage 1's first epoch, which also fills the clip cache. Each side runs once, cold."""
+    settings = TrainSettings(epochs=1)
+    source = write_clips(folder, HD, settings.batch_size * (1 if device == "cpu" else 16))
+    logits, stock, run = stock_and_run(device)
+
+    def plain() -> None:
+        optimizer = torch.optim.AdamW(stock.train().parameters())
+        for first in range(0, len(source.rows), settings.batch_size):
+            rows = source.rows[first : first + settings.batch_size]
+            labels = torch.tensor([run.classes.index(row.label) for row in rows], device=device)
+            cross_entropy(logits(rows), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def ours() -> None:
+        Training(run, source, settings, Runtime()).learn_actions(run)
+
+    return seconds(plain) / seconds(ours), partial(by_operator, ours)
+
+
+def predicting(folder: Path, device: str, *, int8: bool) -> Measured:
+    source = write_clips(folder, (256, 340), 40 if device == "cpu" else 320)
+    logits, stock, run = stock_and_run(device)
+    stock.eval()
+
+    @torch.no_grad()
+    def plain() -> None:
+        for first in range(0, len(source.rows), MAIN.batch):
+            logits(source.rows[first : first + MAIN.batch]).softmax(1).cpu()
+
+    def ours() -> None:
+        predict(run, readable_rows(source), Runtime(int8=int8))
+
+    return speed_up(plain, ours), partial(by_operator, ours)
+
+
+def rows(folder: Path, device: str) -> list[Row]:
+    loop, seeking = "a plain float32 loop", "PyAV, a seek for each frame"
+    int8 = has_int8(torch.device(device))
+    fastest = f"`predict{' --int8' * int8}` on many clips"
+    train, decode = partial(epoch, folder, device), partial(decoding, folder)
+    return [
+        ratio_row("epoch", "An epoch of `train` on 720p files", loop, 3, train),
+        ratio_row("predict", fastest, loop, 4, partial(predicting, folder, device, int8=int8)),
+        ratio_row("decode", "4 frames deep in a 30-minute video", seeking, 2, partial(decode, 250)),
+        ratio_row("decode-dense", "The same, a keyframe a second", seeking, 2, partial(decode, 30)),
+    ]
