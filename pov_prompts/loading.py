@@ -34,13 +34,17 @@ def _prompts_for(adapter: Adapter, backbone: nn.Module) -> tuple[ViewPrompts, Ma
             f"{brief(config.layers)}, which this {type(host.model).__name__} is not."
         )
     claimed = len(config.views) * config.num_tokens * sum(config.widths)
-    claimed += len(config.update_views) * config.update_rank * sum(host.widths)
+    claimed += (len(config.update_views) * config.update_rank + config.joint_rank) * sum(
+        host.widths
+    )
     if claimed > 2 * sum(tensor.numel() for tensor in adapter.tensors.values()):
         raise InputError("The adapter's config describes more prompts than its file holds.")
     prompts = ViewPrompts(config.views, widths, config.num_tokens, config.joint, config.dropout)
     prompts.sources = list(config.sources)
     for view in config.update_views:
         prompts.add_update(view, host.widths, config.update_rank)
+    if config.joint_rank:
+        prompts.add_joint_update(host.widths, config.joint_rank)
     if config.mask_size is None:
         return prompts, None
     channels = host.input_shape[host.layout.index("C") - 1]
@@ -111,15 +115,17 @@ def merge_adapters(
     model, *others = (load_view_prompts(backbone, source, **hub_options) for source in sources)
 
     def identity(one: PromptedModel) -> tuple[object, ...]:
-        prompts, weights = one.view_prompts, Snapshot.of(named_weights(one.backbone))
+        prompts = one.view_prompts
+        shared = filter(None, (one.backbone, prompts.joint_update))
+        weights = [Snapshot.of(named_weights(module)) for module in shared]
         return prompts.widths, prompts.num_tokens, one.classes, one.preprocessing, weights
 
     ours = model.view_prompts
     for source, other in zip(sources[1:], others, strict=True):
         if identity(other) != identity(model):
             raise InputError(
-                f"{source} and {sources[0]} differ in their head, LoRA, classes, preprocessing or "
-                "shape of prompt, so their views cannot be used together."
+                f"{source} and {sources[0]} differ in their head, LoRA, classes, preprocessing, "
+                "joint update or shape of prompt, so their views cannot be used together."
             )
         theirs = other.view_prompts
         for view in theirs.views:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts.errors import InputError, listed
-from pov_prompts.updates import ViewUpdates
+from pov_prompts.updates import Update, ViewUpdates
 
 View = str | int | Sequence[str | int | None] | Tensor | None
 """One view for a batch, or one for each clip. None is the joint prompt."""
@@ -58,6 +58,7 @@ class ViewPrompts(nn.Module):
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
         tokens: For each of those layers, `[V, P, D]`.
+        joint_update: If any, a frozen update for every camera that is not a source.
     """
 
     def __init__(
@@ -81,23 +82,33 @@ class ViewPrompts(nn.Module):
         self.joint = JointPrompt(joint) if isinstance(joint, str) else joint
         self.dropout = nn.Dropout(dropout)
         self.updates: ViewUpdates | None = None
+        self.joint_update: ViewUpdates | None = None
         self.tokens = nn.ParameterDict()
         for layer, width in widths.items():
             # Views start close together: the mean of unrelated tokens would be like none of them.
             shared = 0.1 * torch.randn(num_tokens, width)
             self.tokens[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
 
-    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
+    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[Update]]:
         """Each layer's prompts `[B, P, D]`, and updates, for `view_ids: [B]`. Id `V` is joint."""
         prompts = {
             layer: self.dropout(self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids))
             for layer in self.widths
         }
-        if self.updates is None:
-            return prompts, []
-        owners = self.updates.owners
-        slots = [owners.index(v) if v in owners else len(owners) for v in (*self.views, "")]
-        return prompts, self.updates(view_ids.new_tensor(slots).index_select(0, view_ids))
+        names, owners, sources = (*self.views, ""), self.owners, set(self.sources)
+        tables = [
+            (self.joint_update, [int(view in sources) for view in names]),
+            (self.updates, [owners.index(v) if v in owners else len(owners) for v in names]),
+        ]
+        # Looking at the slots would stall a GPU or a compiler, and DDP wants every table used.
+        may_skip = view_ids.is_cpu and not (self.training or torch.compiler.is_compiling())
+        updates = []
+        for table, slots in tables:
+            if table is not None:
+                chosen = view_ids.new_tensor(slots).index_select(0, view_ids)
+                if not (may_skip and (chosen == len(table.owners)).all()):
+                    updates.append(table(chosen))
+        return prompts, updates
 
     @property
     def owners(self) -> list[str]:
@@ -178,6 +189,13 @@ class ViewPrompts(nn.Module):
         if rank != self.updates.rank:
             raise InputError(f"This adapter's updates have rank {self.updates.rank}, not {rank}.")
         self.updates.add(view)
+
+    def add_joint_update(self, widths: Sequence[int], rank: int) -> ViewUpdates:
+        if not 1 <= rank <= MAX_RANK:
+            raise InputError(f"The joint update's rank must be 1 to {MAX_RANK}, not {rank}.")
+        self.joint_update = ViewUpdates(widths, rank).to(next(self.tokens.parameters()))
+        self.joint_update.add("joint")
+        return self.joint_update.requires_grad_(False)
 
     def rename_view(self, old: str, new: str) -> None:
         old = self.views[self.index(old)]

@@ -47,6 +47,7 @@ class PromptedModel(nn.Module):
         classes: The name of each output, if known.
         class_parts: The verb and noun of each output, if known.
         preprocessing: Turns uint8 clips into this model's input, if known.
+        token_dropout: The share of its tokens that a timm ViT leaves out in training mode.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class PromptedModel(nn.Module):
         self.class_parts: list[list[str]] | None = None
         self.preprocessing: Preprocessing | None = None
         self.gradient_checkpointing = False
+        self.token_dropout = 0.0
         self._host_type = host_type_of(backbone)
         self._undo = undo
 
@@ -128,7 +130,8 @@ class PromptedModel(nn.Module):
         ids = self.view_prompts.ids(view, batch_size)
         prompts, updates = self.view_prompts(ids.flatten()) if self._prompts_on() else ({}, [])
         passes = ids.shape[0] if ids.ndim == 2 else 1
-        return Layers(prompts, updates, passes, self.gradient_checkpointing)
+        dropout = self.token_dropout if self.training else 0.0
+        return Layers(prompts, updates, passes, self.gradient_checkpointing, dropout)
 
     def add_view(self, name: str, *, rank: int = 0, source: bool = False) -> None:
         """Add a view that starts as the joint prompt, with a low-rank update if `rank` is set.

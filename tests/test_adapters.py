@@ -1,6 +1,7 @@
 """Saving and loading: everything, or an error that changes nothing."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -119,6 +120,15 @@ def test_a_renamed_key_is_named_and_nothing_changes(saved, key):
     assert_equal(host(clips), build()[0](clips))
 
 
+def test_an_adapter_of_format_1_gives_the_logits_that_it_gave_then():
+    host, clips = build()
+    model = load_view_prompts(host, Path(__file__).parent / "stored/adapter-v1", check_base=False)
+    assert (model.views, model.classes) == ([*VIEWS, "head"], ["x", "y", "z"])
+    logits = model(clips[[0, 0, 0]], ["top", "head", None])
+    expected = [[-0.0543, 0.1717, 0.0436], [-0.0774, 0.0514, 0.0258], [-0.0505, 0.1742, 0.0273]]
+    assert_equal(logits, torch.tensor(expected), 1e-3)
+
+
 def test_loading_into_a_wrapped_model_raises(saved):
     with pytest.raises(InputError, match="already has view prompts"):
         load_view_prompts(wrapped()[0], saved)
@@ -127,7 +137,9 @@ def test_loading_into_a_wrapped_model_raises(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
+        ({"joint_rank": 10**9}, "more prompts than"),
+        ({"joint_rank": -1}, "joint_rank"),
         ({"views": "abc"}, "views"),
         ({"num_tokens": 10**9}, "more prompts than"),
         ({"layers": [0, 1, 99]}, "level"),

@@ -52,7 +52,7 @@ def test_a_run_scores_seen_and_unseen_cameras(tiny_run, tiny_data):
 def test_a_run_can_be_moved_and_holds_no_paths(tiny_run, tiny_data, tmp_path):
     moved = shutil.copytree(tiny_run, tmp_path / "moved")
     assert not any(str(tmp_path.parent).encode() in file.read_bytes() for file in moved.iterdir())
-    assert (moved / TENSORS).stat().st_size < 8_000
+    assert (moved / TENSORS).stat().st_size < 1_000_000
     settings = json.loads((moved / "settings.json").read_text())["train"]
     assert (settings["seed"], settings["tokens"]) == (0, 2)
     assert (

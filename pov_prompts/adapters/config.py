@@ -12,7 +12,8 @@ from huggingface_hub.errors import StrictDataclassError
 from pov_prompts.errors import InputError, brief
 from pov_prompts.preprocessing import Preprocessing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 is the same without `joint_rank`."""
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -58,6 +59,7 @@ class AdapterConfig:
     dropout: float | int = 0.0
     update_views: list[str] = field(default_factory=list)
     update_rank: int = 0
+    joint_rank: int = 0
     mask_size: int | None = None
     mask_kind: str | None = None
     lora: dict[str, float] = field(default_factory=dict)
@@ -73,8 +75,8 @@ class AdapterConfig:
             raise InputError("class_parts must give a verb and a noun for each class.")
         if self.base and not self.preprocessing:
             raise InputError("a base needs its preprocessing.")
-        if self.num_tokens < 1 or self.update_rank < 0:
-            raise InputError("num_tokens must be 1 or more, and update_rank 0 or more.")
+        if self.num_tokens < 1 or min(self.update_rank, self.joint_rank) < 0:
+            raise InputError("num_tokens must be 1 or more, update_rank and joint_rank 0 or more.")
         pixels = (*self.preprocessing.mean, *self.preprocessing.std) if self.preprocessing else ()
         if not all(map(math.isfinite, (*pixels, *self.lora.values()))):
             raise InputError("mean, std and the LoRA scales must be finite.")
@@ -89,10 +91,10 @@ class AdapterConfig:
             version = fields.pop("format_version", None)
             if version is None:
                 raise InputError("it has no format_version, so pov-prompts did not write it.")
-            if version != FORMAT_VERSION:
+            if version not in range(1, FORMAT_VERSION + 1):
                 raise InputError(
-                    f"it has format version {version!r}, and this release reads {FORMAT_VERSION}. "
-                    "Upgrade pov-prompts."
+                    f"it has format version {version!r}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade pov-prompts."
                 )
             for name, kind in (("base", Base), ("preprocessing", Preprocessing)):
                 if fields.get(name) is not None:

@@ -58,6 +58,11 @@ class Host(ABC):
         return self.blocks[index](tokens), context
 
     @property
+    def leading_tokens(self) -> int | None:
+        """How many tokens come before the patches, if the layers can take any subset of those."""
+        return None
+
+    @property
     def widths(self) -> list[int]:
         return [self.width(index) for index in range(len(self.blocks))]
 

@@ -9,10 +9,18 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pov_prompts.hosts.cpu import fast_kernels
-from pov_prompts.updates import apply_update
+from pov_prompts.updates import Update, apply_update
 
 if TYPE_CHECKING:
     from pov_prompts.hosts.base import Host
+
+
+def _thinned(tokens: Tensor, leading: int, share: float) -> Tensor:
+    """The `leading` tokens of each clip, and a random `1 - share` of the others."""
+    patches = tokens[:, leading:]
+    count = max(1, round((1 - share) * patches.shape[1]))
+    kept = torch.rand(patches.shape[:2], device=tokens.device).topk(count).indices
+    return torch.cat([tokens[:, :leading], patches.take_along_dim(kept[..., None], 1)], 1)
 
 
 @dataclass
@@ -21,20 +29,24 @@ class Layers:
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
-        updates: For each layer, if any, the pair of matrices that `apply_update` takes.
+        updates: Those to apply, in turn, before each layer.
         passes: How many times the batch goes through, side by side, after one run of the stem.
         checkpointing: Whether to recompute each layer in the backward pass.
+        token_dropout: The share of each clip's tokens to leave out, if the host allows that.
     """
 
     prompts: Mapping[int, Tensor] = field(default_factory=dict)
-    updates: Sequence[tuple[Tensor, Tensor]] = ()
+    updates: Sequence[Update] = ()
     passes: int = 1
     checkpointing: bool = False
+    token_dropout: float = 0.0
 
     def __call__(
         self, host: "Host", tokens: Tensor, context: Any, trace: list[Tensor] | None = None
     ) -> Tensor:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
+        if self.token_dropout and host.leading_tokens is not None:
+            tokens = _thinned(tokens, host.leading_tokens, self.token_dropout)
         if self.passes > 1:
             tokens = tokens.repeat(self.passes, 1, 1)
         held, host.checkpointed = 0, self.checkpointing
@@ -52,7 +64,7 @@ class Layers:
         return tokens[:, held:]
 
     def _run_block(self, host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
-        if self.updates:
-            tokens = apply_update(tokens, *self.updates[index])
+        for update in self.updates:
+            tokens = apply_update(tokens, *update[index])
         with fast_kernels(tokens):
             return host.run_block(index, tokens, context, held)

@@ -31,6 +31,10 @@ class TimmViT(Host):
     def blocks(self) -> Sequence[Any]:
         return self.model.blocks
 
+    @property
+    def leading_tokens(self) -> int | None:
+        return self.model.num_prefix_tokens if getattr(self.model, "rope", None) is None else None
+
     def width(self, index: int) -> int:
         return self.model.embed_dim
 

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from pov_prompts.data.checks import footprint
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError, listed
-from pov_prompts.runs.plans import Budget, augmentation
-from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
+from pov_prompts.runs.plans import Budget, augmentation, token_dropout, update_rank
+from pov_prompts.runs.rows import label_shares, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
 from pov_prompts.training import adaptation
@@ -23,25 +22,43 @@ from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
 
 PAIRS_A_CLASS = 5
-RANK = 48
-MOST_UPDATE_BYTES = 950_000
 
 
 @dataclass(frozen=True)
 class Method:
-    """`updates` says whether the view gets a low-rank update by default."""
+    """A method's defaults.
+
+    Attributes:
+        updates: Whether the view gets a low-rank update.
+        smoothing: Of the labels, if it reads them.
+    """
 
     objective: type[adaptation.Adaptation]
     budget: Budget
     updates: bool = False
+    token_dropout: float = 0.0
+    smoothing: float = 0.0
 
 
-_SUPERVISED = {"clips": 9_000, "fewest": 5, "most": 100}
 METHODS = {
-    "pairs": Method(adaptation.Imitate, Budget(1e-2, **_SUPERVISED), updates=True),
-    "labels": Method(adaptation.Imitate, Budget(3e-3, **_SUPERVISED), updates=True),
+    "pairs": Method(
+        adaptation.Imitate,
+        Budget(3e-3, clips=9_000, fewest=5, most=100),
+        updates=True,
+        token_dropout=0.25,
+    ),
+    "labels": Method(
+        adaptation.Imitate,
+        Budget(1.5e-3, clips=5_000, fewest=5, most=100),
+        updates=True,
+        token_dropout=0.25,
+        smoothing=0.1,
+    ),
     "unlabelled": Method(
-        adaptation.AnchoredInfoMax, Budget(1e-3, clips=2_000, most=10), updates=True
+        adaptation.AnchoredInfoMax,
+        Budget(1e-3, clips=1_800, most=20),
+        updates=True,
+        token_dropout=0.5,
     ),
     "infomax": Method(adaptation.InfoMax, Budget(1e-2)),
     "finetune": Method(adaptation.FineTune, Budget(1e-4, clips=2_000, fewest=5, most=30)),
@@ -119,7 +136,7 @@ def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings
 def _taught(run: Run, lesson: Lesson, runtime: Runtime) -> tuple[Tensor | None, Tensor | None]:
     """What each clip's prediction and features should be, as far as that is known."""
     if lesson.rows[0].label:
-        return F.one_hot(label_ids(lesson.rows, run.classes), len(run.classes)).float(), None
+        return label_shares(lesson.rows, run.classes, METHODS[lesson.method].smoothing), None
     if not lesson.teachers:
         return None, None
     clips = run.clips(lesson.teachers, cache_bytes=0)
@@ -137,7 +154,7 @@ def _rank(run: Run, method: Method, settings: AdaptSettings) -> int:
         return settings.rank or 0
     if (updates := run.model.view_prompts.updates) is not None:
         return updates.rank
-    return max(1, min(RANK, MOST_UPDATE_BYTES // (8 * sum(run.model.host.widths)) - 1))
+    return update_rank(run.model.host.widths)
 
 
 def adapt(
@@ -160,6 +177,7 @@ def adapt(
     torch.manual_seed(settings.seed)
     model.add_view(view, rank=_rank(run, method, settings))
     model.gradient_checkpointing = settings.checkpointing
+    model.token_dropout = token_dropout(settings, method.token_dropout)
     schedule = method.budget.schedule(settings, len(lesson.rows))
     plain = run.clips(lesson.rows)
     start = infer(model, plain, [view] * len(plain), runtime).probabilities

@@ -9,6 +9,9 @@ from pov_prompts.data.transforms import Augmentation
 from pov_prompts.runs.settings import Settings
 from pov_prompts.training.loop import Schedule
 
+RANK = 48
+MOST_UPDATE_BYTES = 950_000
+
 _SIDED = re.compile(r"(?<![a-z])(left|right)(wards?)?(?![a-z])|clockwise", re.IGNORECASE)
 
 
@@ -34,6 +37,15 @@ class Budget:
             "seed": settings.seed,
         }
         return Schedule(**plan | {key: v for key, v in overrides.items() if v is not None})
+
+
+def update_rank(widths: Sequence[int]) -> int:
+    """The default rank of an update for layers of these widths."""
+    return max(1, min(RANK, MOST_UPDATE_BYTES // (8 * sum(widths)) - 1))
+
+
+def token_dropout(settings: Settings, default: float) -> float:
+    return default if settings.token_dropout is None else settings.token_dropout
 
 
 def mirrors(settings: Settings, classes: Sequence[str]) -> bool:

@@ -65,3 +65,9 @@ def label_ids(rows: Sequence[Row], classes: Sequence[str]) -> Tensor:
         if row.label not in ids:
             raise InputError(row.locate(f"{row.label!r} is not among {listed(classes)}."))
     return torch.tensor([ids[row.label] for row in rows])
+
+
+def label_shares(rows: Sequence[Row], classes: Sequence[str], smoothing: float) -> Tensor:
+    """`[N, K]`: each row's label as probabilities, with `smoothing` spread over all classes."""
+    exact = torch.nn.functional.one_hot(label_ids(rows, classes), len(classes))
+    return (1 - smoothing) * exact + smoothing / len(classes)

@@ -89,7 +89,11 @@ class Run:
         checkpoints: Path | None,
     ) -> None:
         """Train one stage, and record its schedule and losses."""
-        name = derived_seed(stage, replace(schedule, accumulation=1))
+        # A stage's state is of no use once an earlier stage has run differently.
+        earlier = [
+            entry.get("losses") for entry in self.metrics.values() if isinstance(entry, dict)
+        ]
+        name = derived_seed(stage, replace(schedule, accumulation=1), earlier)
         file = checkpoints and checkpoints / f"{name}.safetensors"
         losses = fit(objective, clips, schedule, runtime, title=stage, checkpoint=file)
         self.metrics[stage] = {"schedule": asdict(schedule), "losses": losses}

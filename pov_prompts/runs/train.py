@@ -17,7 +17,8 @@ from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError
 from pov_prompts.hosts import host_of
 from pov_prompts.masking import MaskPrompts
-from pov_prompts.runs.plans import Budget, augmentation
+from pov_prompts.runs.joint import learn_joint_update
+from pov_prompts.runs.plans import Budget, augmentation, token_dropout
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
@@ -31,6 +32,7 @@ from pov_prompts.wrapping import wrap_with_view_prompts
 FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200)
 FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50)
 LORA = Budget(2e-3, clips=20_000, fewest=5, most=50)
+TOKEN_DROPOUT = 0.5
 SHARED_VIEW = "any camera"
 MASK_SHARE = 20 / 224
 
@@ -70,6 +72,7 @@ def _wrap(
         **options,
     )
     model.gradient_checkpointing = settings.checkpointing
+    model.token_dropout = token_dropout(settings, TOKEN_DROPOUT)
     return model
 
 
@@ -183,4 +186,5 @@ def train(
     if settings.stage == "all":
         training.learn_actions(run, checkpoints)
     training.learn_views(run, checkpoints)
+    learn_joint_update(run, training.rows, settings, runtime, checkpoints)
     return run

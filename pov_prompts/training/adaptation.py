@@ -29,7 +29,7 @@ class Target:
         features: `[N, D]`, what each clip's features should point at, if that is known.
     """
 
-    view: str
+    view: str | None
     clips: ClipDataset
     runtime: Runtime
     epochs: int
@@ -52,7 +52,10 @@ class Adaptation(Objective):
             parameter.requires_grad_(True)
 
     def trained(self) -> Iterable[nn.Parameter]:
-        return self.model.view_prompts.parameters()
+        prompts = self.model.view_prompts
+        return [
+            p for part in filter(None, (prompts.tokens, prompts.updates)) for p in part.parameters()
+        ]
 
     def loss(self, features: Tensor, logits: Tensor, index: Tensor) -> Tensor:
         raise NotImplementedError
@@ -108,6 +111,14 @@ class Imitate(Adaptation):
             return loss
         apart = 1 - F.cosine_similarity(features, target.features[index].to(features))
         return loss + self.FEATURE_WEIGHT * apart.mean()
+
+
+class ImitateJointly(Imitate):
+    """Only the joint update trains, so the source views' predictions stay as they are."""
+
+    def trained(self) -> Iterable[nn.Parameter]:
+        update = self.model.view_prompts.joint_update
+        return [] if update is None else update.parameters()
 
 
 class FineTune(Imitate):

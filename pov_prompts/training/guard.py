@@ -12,11 +12,11 @@ def is_sure(probabilities: Tensor) -> Tensor:
 
 
 def familiarity(probabilities: Tensor) -> float:
-    """0 for a camera on which up to a quarter of the predictions are sure, rising to 1 at half.
+    """0 for a camera on which up to half of the predictions are sure, rising to 1 at 70%.
 
     On a strange camera even the sure predictions may be wrong.
     """
-    return (4 * is_sure(probabilities).float().mean() - 1).clamp(0, 1).item()
+    return (5 * (is_sure(probabilities).float().mean() - 0.5)).clamp(0, 1).item()
 
 
 def _largest_share(probabilities: Tensor) -> float:
