@@ -267,3 +267,8 @@ def test_a_run_is_a_backbone_at_any_shape(tiny_run, tmp_path):
 def test_bad_names_and_shapes_are_explained(name, options, message):
     with pytest.raises(InputError, match=message):
         load_backbone(name, **options)
+
+
+def test_a_clip_of_too_many_tokens_is_refused():
+    with pytest.raises(InputError, match="65,536 tokens"):
+        load_backbone("timm/vit_tiny_patch16_224", num_frames=32, size=1024, pretrained=False)

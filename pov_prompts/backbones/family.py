@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from pov_prompts.errors import InputError
 from pov_prompts.preprocessing import Preprocessing
 
 KINETICS_STATISTICS = ((0.45,) * 3, (0.225,) * 3)
+MAX_TOKENS = 2**15
+MAX_POOLED_TOKENS = 2**18
+"""An MViT may start with more, since it pools its keys."""
 
 
 @dataclass
@@ -53,6 +57,15 @@ def resize_parameter(
 ) -> None:
     if (table := getattr(owner, name, None)) is not None:
         setattr(owner, name, nn.Parameter(resize_table(table, old, new, prefix)))
+
+
+def check_tokens(grid: Sequence[int], most: int) -> None:
+    """Attention's cost grows with the square of this count, and a stranger's config can set it."""
+    if prod(grid) > most:
+        raise InputError(
+            f"A clip of this size makes {prod(grid):,} tokens, and the limit for this backbone is "
+            f"{most:,}. Use fewer or smaller frames."
+        )
 
 
 def tubelet_grid(shape: Sequence[int], tubelet: Sequence[int]) -> tuple[int, ...]:

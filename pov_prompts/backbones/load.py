@@ -18,10 +18,11 @@ from pov_prompts.backbones import (
     torchvision_models,
     transformers_models,
 )
-from pov_prompts.backbones.family import Built
+from pov_prompts.backbones.family import MAX_POOLED_TOKENS, Built, check_tokens
 from pov_prompts.errors import InputError
 from pov_prompts.files import PathLike, read_json
 from pov_prompts.hosts import host_of
+from pov_prompts.hosts.mvit import MViTHost
 from pov_prompts.preprocessing import Preprocessing
 from pov_prompts.weights.budget import weights_for
 from pov_prompts.weights.install import count_classes, install, new_classifier
@@ -59,6 +60,8 @@ def _build(name: str, *, pretrained: bool) -> Built:
 def _fit(built: Built, preprocessing: Preprocessing) -> None:
     built.resize(built.model, (preprocessing.num_frames, *preprocessing.size))
     built.preprocessing = preprocessing
+    if isinstance(host := host_of(built.model), MViTHost):
+        check_tokens(host.grid, MAX_POOLED_TOKENS)
 
 
 def _base_at(built: Built, source: Source) -> Base:

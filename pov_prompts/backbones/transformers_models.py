@@ -8,7 +8,14 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 
 from pov_prompts.adapters.hub import Source
-from pov_prompts.backbones.family import Built, resize_parameter, resize_table, tubelet_grid
+from pov_prompts.backbones.family import (
+    MAX_TOKENS,
+    Built,
+    check_tokens,
+    resize_parameter,
+    resize_table,
+    tubelet_grid,
+)
 from pov_prompts.errors import InputError, brief, listed
 from pov_prompts.files import read_json
 from pov_prompts.preprocessing import Preprocessing
@@ -36,6 +43,7 @@ def _resize(model: Any, shape: tuple[int, int, int]) -> None:
     stem = embeddings.patch_embeddings
     old = tubelet_grid((config.num_frames, *stem.image_size), stem.projection.kernel_size)
     new = tubelet_grid(shape, stem.projection.kernel_size)
+    check_tokens(new, MAX_TOKENS)
     if config.model_type == "vivit":
         resize_parameter(embeddings, "position_embeddings", old, new, prefix=1)
         embeddings.image_size = shape[1:]

@@ -68,6 +68,11 @@ def cases(*rows):
         ("config.json", {"host": COLOURED}, r"\x1b[31mred"),
         ("config.json", {"preprocessing": {"mean": [float("nan")] * 3}}, "must be finite"),
         ("config.json", {"preprocessing": {"size": [10**6, 10**6]}}, "sides of 1 to"),
+        (
+            "config.json",
+            {"preprocessing": {"num_frames": 16, "size": [2048] * 2}},
+            "524,288 tokens",
+        ),
         ("config.json", {"base": {"architecture": "os/system"}}, "Unknown backbone"),
         ("config.json", {"base": {"weights": "/home/weights"}}, "not the name of a model"),
         ("config.json", {"base": {"subfolder": "../.."}}, "not a folder of a repository"),
