@@ -15,6 +15,7 @@ from pov_prompts.files import PathLike
 from pov_prompts.masking import MaskPrompts
 from pov_prompts.prompts import ViewPrompts
 from pov_prompts.saving import prompt_tensors
+from pov_prompts.updates import ViewUpdates
 from pov_prompts.weights.install import copy_tensors, count_classes, install
 from pov_prompts.weights.names import named_weights, share_weights
 from pov_prompts.weights.origin import origin_of
@@ -34,7 +35,7 @@ def _prompts_for(adapter: Adapter, backbone: nn.Module) -> tuple[ViewPrompts, Ma
             f"{brief(config.layers)}, which this {type(host.model).__name__} is not."
         )
     claimed = len(config.views) * config.num_tokens * sum(config.widths)
-    claimed += (len(config.update_views) * config.update_rank + config.joint_rank) * sum(
+    claimed += (len(config.update_views) * config.update_rank + config.starter_rank) * sum(
         host.widths
     )
     if claimed > 2 * sum(tensor.numel() for tensor in adapter.tensors.values()):
@@ -43,8 +44,10 @@ def _prompts_for(adapter: Adapter, backbone: nn.Module) -> tuple[ViewPrompts, Ma
     prompts.sources = list(config.sources)
     for view in config.update_views:
         prompts.add_update(view, host.widths, config.update_rank)
-    if config.joint_rank:
-        prompts.add_joint_update(host.widths, config.joint_rank)
+    if config.starter_rank:
+        prompts.starter = ViewUpdates(host.widths, config.starter_rank)
+        prompts.starter.add("starter")
+        prompts.starter.requires_grad_(False)
     if config.mask_size is None:
         return prompts, None
     channels = host.input_shape[host.layout.index("C") - 1]
@@ -110,22 +113,20 @@ def merge_adapters(
     """Load the views of several adapters, which must share the backbone, head and LoRA, as one.
 
     A view that two of them hold must be the same in both. The joint prompt is made of all of
-    their source views.
+    their source views, and the starter is the first one's.
     """
     model, *others = (load_view_prompts(backbone, source, **hub_options) for source in sources)
 
     def identity(one: PromptedModel) -> tuple[object, ...]:
-        prompts = one.view_prompts
-        shared = filter(None, (one.backbone, prompts.joint_update))
-        weights = [Snapshot.of(named_weights(module)) for module in shared]
+        prompts, weights = one.view_prompts, Snapshot.of(named_weights(one.backbone))
         return prompts.widths, prompts.num_tokens, one.classes, one.preprocessing, weights
 
     ours = model.view_prompts
     for source, other in zip(sources[1:], others, strict=True):
         if identity(other) != identity(model):
             raise InputError(
-                f"{source} and {sources[0]} differ in their head, LoRA, classes, preprocessing, "
-                "joint update or shape of prompt, so their views cannot be used together."
+                f"{source} and {sources[0]} differ in their head, LoRA, classes, preprocessing or "
+                "shape of prompt, so their views cannot be used together."
             )
         theirs = other.view_prompts
         for view in theirs.views:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts.errors import InputError, listed
-from pov_prompts.updates import Update, ViewUpdates
+from pov_prompts.updates import ViewUpdates
 
 View = str | int | Sequence[str | int | None] | Tensor | None
 """One view for a batch, or one for each clip. None is the joint prompt."""
@@ -58,7 +58,7 @@ class ViewPrompts(nn.Module):
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
         tokens: For each of those layers, `[V, P, D]`.
-        joint_update: If any, a frozen update for every camera that is not a source.
+        starter: If any, a frozen update that no view applies, for new ones to begin from.
     """
 
     def __init__(
@@ -82,33 +82,27 @@ class ViewPrompts(nn.Module):
         self.joint = JointPrompt(joint) if isinstance(joint, str) else joint
         self.dropout = nn.Dropout(dropout)
         self.updates: ViewUpdates | None = None
-        self.joint_update: ViewUpdates | None = None
+        self.starter: ViewUpdates | None = None
         self.tokens = nn.ParameterDict()
         for layer, width in widths.items():
             # Views start close together: the mean of unrelated tokens would be like none of them.
             shared = 0.1 * torch.randn(num_tokens, width)
             self.tokens[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
 
-    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[Update]]:
+    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
         """Each layer's prompts `[B, P, D]`, and updates, for `view_ids: [B]`. Id `V` is joint."""
         prompts = {
             layer: self.dropout(self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids))
             for layer in self.widths
         }
-        names, owners, sources = (*self.views, ""), self.owners, set(self.sources)
-        tables = [
-            (self.joint_update, [int(view in sources) for view in names]),
-            (self.updates, [owners.index(v) if v in owners else len(owners) for v in names]),
-        ]
+        if self.updates is None:
+            return prompts, []
+        owners = self.updates.owners
+        slots = [owners.index(v) if v in owners else len(owners) for v in (*self.views, "")]
+        chosen = view_ids.new_tensor(slots).index_select(0, view_ids)
         # Looking at the slots would stall a GPU or a compiler, and DDP wants every table used.
-        may_skip = view_ids.is_cpu and not (self.training or torch.compiler.is_compiling())
-        updates = []
-        for table, slots in tables:
-            if table is not None:
-                chosen = view_ids.new_tensor(slots).index_select(0, view_ids)
-                if not (may_skip and (chosen == len(table.owners)).all()):
-                    updates.append(table(chosen))
-        return prompts, updates
+        may_skip = chosen.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        return prompts, [] if may_skip and (chosen == len(owners)).all() else self.updates(chosen)
 
     @property
     def owners(self) -> list[str]:
@@ -190,12 +184,25 @@ class ViewPrompts(nn.Module):
             raise InputError(f"This adapter's updates have rank {self.updates.rank}, not {rank}.")
         self.updates.add(view)
 
-    def add_joint_update(self, widths: Sequence[int], rank: int) -> ViewUpdates:
-        if not 1 <= rank <= MAX_RANK:
-            raise InputError(f"The joint update's rank must be 1 to {MAX_RANK}, not {rank}.")
-        self.joint_update = ViewUpdates(widths, rank).to(next(self.tokens.parameters()))
-        self.joint_update.add("joint")
-        return self.joint_update.requires_grad_(False)
+    def keep_as_starter(self, view: str) -> None:
+        """Drop the only view that owns an update, and keep that update as the starter."""
+        assert self.updates is not None and self.owners == [view]
+        self.starter, self.updates = self.updates.requires_grad_(False), None
+        self.drop_view(view)
+
+    @torch.no_grad()
+    def start_from_starter(self, view: str, strength: float) -> bool:
+        """Make a view's update `strength` times the starter, if there is one of its rank."""
+        if not (self.starter and self.updates and view in self.owners):
+            return False
+        if self.starter.rank != self.updates.rank:
+            return False
+        slot = self.owners.index(view)
+        for own, given in zip(self.updates.down, self.starter.down, strict=True):
+            own[slot] = given[0]
+        for own, given in zip(self.updates.up, self.starter.up, strict=True):
+            own[slot] = strength * given[0]
+        return True
 
     def rename_view(self, old: str, new: str) -> None:
         old = self.views[self.index(old)]

@@ -72,7 +72,7 @@ def write_model(model: "PromptedModel", folder: Path, scores: Scores | None) -> 
         dropout=prompts.dropout.p,
         update_views=list(prompts.owners),
         update_rank=0 if prompts.updates is None else prompts.updates.rank,
-        joint_rank=0 if prompts.joint_update is None else prompts.joint_update.rank,
+        starter_rank=0 if prompts.starter is None else prompts.starter.rank,
         mask_size=None if masks is None else masks.size,
         mask_kind=None if masks is None else masks.kind,
         lora=lora,

@@ -10,9 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Update = Sequence[tuple[Tensor, Tensor]]
-"""For each layer, the pair of matrices that `apply_update` takes."""
-
 
 class ViewUpdates(nn.Module):
     """For each layer, `down: [U, D + 1, rank]` and `up: [U, rank + 1, D]`; last rows are biases.
@@ -28,7 +25,7 @@ class ViewUpdates(nn.Module):
         self.down = nn.ParameterList(torch.zeros(0, width + 1, rank) for width in widths)
         self.up = nn.ParameterList(torch.zeros(0, rank + 1, width) for width in widths)
 
-    def forward(self, slots: Tensor) -> Update:
+    def forward(self, slots: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each layer's pair for `slots: [B]`, indices of `owners`. Slot `U` changes nothing."""
 
         def chosen(table: Tensor) -> Tensor:

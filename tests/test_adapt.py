@@ -179,7 +179,7 @@ def test_compare_fills_its_table_and_keeps_finished_seeds(tiny_data, tmp_path, m
     ]
     first = cli(*command, "--seeds", 0, "--json").json
     assert (
-        len({(r["protocol"], r["method"], r["view"]) for r in first}) == len(first) == 6 + 8 + 2 * 4
+        len({(r["protocol"], r["method"], r["view"]) for r in first}) == len(first) == 4 + 8 + 2 * 4
     )
     source_only = next(r for r in first if r["method"] == "source only")
     assert source_only["action"] == source_only["unprompted"]

@@ -138,8 +138,8 @@ def test_loading_into_a_wrapped_model_raises(saved):
     ("change", "message"),
     [
         ({"format_version": 3}, "Upgrade"),
-        ({"joint_rank": 10**9}, "more prompts than"),
-        ({"joint_rank": -1}, "joint_rank"),
+        ({"starter_rank": 10**9}, "more prompts than"),
+        ({"starter_rank": -1}, "starter_rank"),
         ({"views": "abc"}, "views"),
         ({"num_tokens": 10**9}, "more prompts than"),
         ({"layers": [0, 1, 99]}, "level"),

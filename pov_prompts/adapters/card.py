@@ -67,8 +67,7 @@ def model_card(config: AdapterConfig, place: str, scores: Scores | None = None) 
         "",
         f"Each camera view has {config.num_tokens} learned tokens at layers "
         f"{', '.join(map(str, config.layers))}. A camera with none of its own uses the "
-        f"{_text(config.joint)} of the source views' tokens"
-        f"{', and a low-rank update' * bool(config.joint_rank)}.",
+        f"{_text(config.joint)} of the source views' tokens.",
         "",
         f"- Views: {', '.join(map(_text, config.views))}",
         f"- Source views: {', '.join(map(_text, config.sources))}",

@@ -13,7 +13,7 @@ from pov_prompts.errors import InputError, brief
 from pov_prompts.preprocessing import Preprocessing
 
 FORMAT_VERSION = 2
-"""Version 1 is the same without `joint_rank`."""
+"""Version 1 is the same without `starter_rank`."""
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -59,7 +59,7 @@ class AdapterConfig:
     dropout: float | int = 0.0
     update_views: list[str] = field(default_factory=list)
     update_rank: int = 0
-    joint_rank: int = 0
+    starter_rank: int = 0
     mask_size: int | None = None
     mask_kind: str | None = None
     lora: dict[str, float] = field(default_factory=dict)
@@ -75,8 +75,10 @@ class AdapterConfig:
             raise InputError("class_parts must give a verb and a noun for each class.")
         if self.base and not self.preprocessing:
             raise InputError("a base needs its preprocessing.")
-        if self.num_tokens < 1 or min(self.update_rank, self.joint_rank) < 0:
-            raise InputError("num_tokens must be 1 or more, update_rank and joint_rank 0 or more.")
+        if self.num_tokens < 1 or min(self.update_rank, self.starter_rank) < 0:
+            raise InputError(
+                "num_tokens must be 1 or more, and update_rank and starter_rank 0 or more."
+            )
         pixels = (*self.preprocessing.mean, *self.preprocessing.std) if self.preprocessing else ()
         if not all(map(math.isfinite, (*pixels, *self.lora.values()))):
             raise InputError("mean, std and the LoRA scales must be finite.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pov_prompts.hosts.cpu import fast_kernels
-from pov_prompts.updates import Update, apply_update
+from pov_prompts.updates import apply_update
 
 if TYPE_CHECKING:
     from pov_prompts.hosts.base import Host
@@ -29,14 +29,14 @@ class Layers:
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
-        updates: Those to apply, in turn, before each layer.
+        updates: For each layer, if any, the pair of matrices that `apply_update` takes.
         passes: How many times the batch goes through, side by side, after one run of the stem.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
     """
 
     prompts: Mapping[int, Tensor] = field(default_factory=dict)
-    updates: Sequence[Update] = ()
+    updates: Sequence[tuple[Tensor, Tensor]] = ()
     passes: int = 1
     checkpointing: bool = False
     token_dropout: float = 0.0
@@ -64,7 +64,7 @@ class Layers:
         return tokens[:, held:]
 
     def _run_block(self, host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
-        for update in self.updates:
-            tokens = apply_update(tokens, *update[index])
+        if self.updates:
+            tokens = apply_update(tokens, *self.updates[index])
         with fast_kernels(tokens):
             return host.run_block(index, tokens, context, held)

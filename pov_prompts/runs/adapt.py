@@ -16,7 +16,7 @@ from pov_prompts.runs.rows import label_shares, labelled, readable_rows, respell
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
 from pov_prompts.training import adaptation
-from pov_prompts.training.guard import reason_to_undo
+from pov_prompts.training.guard import familiarity, reason_to_undo
 from pov_prompts.training.inference import infer
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
@@ -31,6 +31,7 @@ class Method:
     Attributes:
         updates: Whether the view gets a low-rank update.
         smoothing: Of the labels, if it reads them.
+        familiar_rate: The share of the learning rate that a fully familiar camera gets.
     """
 
     objective: type[adaptation.Adaptation]
@@ -38,6 +39,7 @@ class Method:
     updates: bool = False
     token_dropout: float = 0.0
     smoothing: float = 0.0
+    familiar_rate: float = 1.0
 
 
 METHODS = {
@@ -53,6 +55,7 @@ METHODS = {
         updates=True,
         token_dropout=0.25,
         smoothing=0.1,
+        familiar_rate=0.2,
     ),
     "unlabelled": Method(
         adaptation.AnchoredInfoMax,
@@ -178,21 +181,21 @@ def adapt(
     model.add_view(view, rank=_rank(run, method, settings))
     model.gradient_checkpointing = settings.checkpointing
     model.token_dropout = token_dropout(settings, method.token_dropout)
-    schedule = method.budget.schedule(settings, len(lesson.rows))
     plain = run.clips(lesson.rows)
     start = infer(model, plain, [view] * len(plain), runtime).probabilities
+    classes, features = _taught(run, lesson, runtime)
+    strangeness = 1 - familiarity(start, classes)
+    rate = method.budget.learning_rate * (strangeness + (1 - strangeness) * method.familiar_rate)
+    schedule = replace(method.budget, learning_rate=rate).schedule(settings, len(lesson.rows))
     target = adaptation.Target(
-        view,
-        plain,
-        runtime,
-        schedule.epochs,
-        start,
-        settings.diversity,
-        *_taught(run, lesson, runtime),
+        view, plain, runtime, schedule.epochs, start, settings.diversity, classes, features
     )
     objective = method.objective(model, target)
     guarded = guarded and not settings.shots
     saved = {p: p.detach().clone() for p in model.parameters() if guarded and p.requires_grad}
+    wanted = method.updates and strangeness > 0 and settings.starter is not False
+    if wanted and model.view_prompts.start_from_starter(view, strangeness):
+        runtime.say(f"{view} looks strange, so it begins from {strangeness:.0%} of the starter.")
     clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
     run.learn(stage, objective, clips, schedule, runtime, checkpoints)
@@ -203,7 +206,7 @@ def adapt(
     if reason:
         for parameter, values in saved.items():
             parameter.data.copy_(values)
-        runtime.say(f"Warning: {reason}, so {view} keeps its starting point, the joint prompt.")
+        runtime.say(f"Warning: {reason}, so {view} keeps the joint prompt.")
     model.backbone.requires_grad_(False)
     run.metrics[stage] |= {"method": lesson.method, "undone": reason}
     run.metrics.pop("scores", None)

@@ -13,10 +13,10 @@ from pov_prompts.errors import InputError, listed
 from pov_prompts.files import new_file, read_json
 from pov_prompts.runs.adapt import METHODS, adapt, plan_lesson
 from pov_prompts.runs.evaluate import evaluate
-from pov_prompts.runs.joint import joint_strength, learn_joint_update
 from pov_prompts.runs.rows import labelled, readable_rows, respelled
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings, split_names
+from pov_prompts.runs.starter import learn_starter
 from pov_prompts.runs.train import Training, rewrapped, source_rows, start_run
 from pov_prompts.runs.workspace import identity
 from pov_prompts.training.runtime import Runtime
@@ -136,19 +136,14 @@ class Comparison:
         return run
 
     def _run(self, settings: TrainSettings) -> Iterator[Result]:
-        """The paper's rows, the baselines and the ablations have no joint update."""
         study, run = self.study, self._trained(settings)
-        default = copy.deepcopy(run)
-        rows = respelled(self.source, run.model).rows
-        learn_joint_update(default, rows, settings, self.runtime)
+        learn_starter(run, respelled(self.source, run.model).rows, settings, self.runtime)
         for protocol, views in ((NO_DATA, study.targets), (UNSEEN, study.unseen)):
             with run.model.prompts_disabled():
                 yield from self._scored(run, protocol, "source only", views)
             yield from self._scored(run, protocol, "POV", views)
-            if joint_strength(settings):
-                yield from self._scored(default, protocol, "joint update (default)", views)
         for view in study.targets:
-            yield from self._adapted(run, default, view, settings)
+            yield from self._adapted(run, view, settings)
         for ablation in study.ablations:
             name, values = ABLATIONS[ablation]
             for value in values:
@@ -161,9 +156,7 @@ class Comparison:
                 views = [*study.targets, *study.unseen]
                 yield from self._scored(variant, f"ablation, {NO_DATA}", f"{name} = {value}", views)
 
-    def _adapted(
-        self, run: Run, default: Run, view: str, settings: TrainSettings
-    ) -> Iterator[Result]:
+    def _adapted(self, run: Run, view: str, settings: TrainSettings) -> Iterator[Result]:
         shared = ("batch_size", "accumulation", "checkpointing", "flip", "seed")
         base = AdaptSettings(**{name: getattr(settings, name) for name in shared})
         synchronised = plan_lesson(run, self.train, view, base).method == "pairs"
@@ -179,11 +172,10 @@ class Comparison:
             if method in ("infomax", "finetune"):
                 paper = self.study.paper
                 options = replace(options, learning_rate=paper.learning_rate, warmup=paper.warmup)
-            ours = METHODS[method].updates
-            adapted = copy.deepcopy(default if ours else run)
+            adapted = copy.deepcopy(run)
             # The baselines start from the stage 1 model, which has no prompts.
             with adapted.model.prompts_disabled() if method in BASELINES else nullcontext():
                 lesson = plan_lesson(run, self.train, view, options)
                 # Other people's methods are scored as they are, with no undoing of their harm.
-                adapt(adapted, lesson, options, self.runtime, guarded=ours)
+                adapt(adapted, lesson, options, self.runtime, guarded=METHODS[method].updates)
                 yield from self._scored(adapted, protocol, name, [view])

@@ -71,6 +71,9 @@ class Settings:
     token_dropout: float | None = setting(
         None, "The share of a timm ViT's tokens to leave out; by default, to suit.", span=(0, 0.9)
     )
+    starter: bool | None = setting(
+        None, "Learn, or begin from, an update for strange cameras; off with --stage views."
+    )
     seed: int = setting(0, "On a CPU, the same seed gives the same result.", span=(0, 2**32))
 
     def __post_init__(self) -> None:
@@ -135,14 +138,11 @@ class TrainSettings(Settings):
     label_smoothing: float = setting(0.1, "In stage 1.", span=(0, 0.9))
     masks: str = setting("hard", "If the manifest has boxes.", choices=("hard", "soft", "off"))
     mask_size: int | None = setting(None, "In pixels; by default, 9% of the frame.", span=(1, 1024))
-    view_epochs: int | None = setting(None, "Of stage 2 and the joint update.", span=(1, 1e5))
+    view_epochs: int | None = setting(None, "Of stage 2 and the starter.", span=(1, 1e5))
     view_learning_rate: float = setting(0.01, "In stage 2.", span=(1e-9, 10))
     tokens: int = setting(2, "For each view at each prompted layer.", span=(1, 1024))
     level: str = setting("block", "model, block, layer, or layers such as 0,3.")
     joint: str = setting("mean", "How unseen cameras' prompts are made.", choices=("mean", "sum"))
-    joint_update: float | None = setting(
-        None, "Its strength; 0 leaves it out. By default 0.5, or 0 with --stage views.", span=(0, 1)
-    )
     shared_prompt: bool = setting(False, "Ignore the views: one prompt serves all cameras.")
     prompt_dropout: float = setting(0.0, "On the view prompts.", span=(0, 0.9))
     cross_view: str = setting(

@@ -17,11 +17,11 @@ from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError
 from pov_prompts.hosts import host_of
 from pov_prompts.masking import MaskPrompts
-from pov_prompts.runs.joint import learn_joint_update
 from pov_prompts.runs.plans import Budget, augmentation, token_dropout
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
+from pov_prompts.runs.starter import learn_starter
 from pov_prompts.training.objectives import LearnActions, LearnViews
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.weights.install import new_classifier
@@ -186,5 +186,5 @@ def train(
     if settings.stage == "all":
         training.learn_actions(run, checkpoints)
     training.learn_views(run, checkpoints)
-    learn_joint_update(run, training.rows, settings, runtime, checkpoints)
+    learn_starter(run, training.rows, settings, runtime, checkpoints)
     return run

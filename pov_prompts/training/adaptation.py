@@ -29,7 +29,7 @@ class Target:
         features: `[N, D]`, what each clip's features should point at, if that is known.
     """
 
-    view: str | None
+    view: str
     clips: ClipDataset
     runtime: Runtime
     epochs: int
@@ -113,11 +113,11 @@ class Imitate(Adaptation):
         return loss + self.FEATURE_WEIGHT * apart.mean()
 
 
-class ImitateJointly(Imitate):
-    """Only the joint update trains, so the source views' predictions stay as they are."""
+class ImitateByUpdate(Imitate):
+    """The view's tokens stay the joint prompt, so that its update suits any view that begins so."""
 
     def trained(self) -> Iterable[nn.Parameter]:
-        update = self.model.view_prompts.joint_update
+        update = self.model.view_prompts.updates
         return [] if update is None else update.parameters()
 
 

@@ -11,12 +11,16 @@ def is_sure(probabilities: Tensor) -> Tensor:
     return probabilities.amax(1) > SURE
 
 
-def familiarity(probabilities: Tensor) -> float:
+def familiarity(probabilities: Tensor, taught: Tensor | None = None) -> float:
     """0 for a camera on which up to half of the predictions are sure, rising to 1 at 70%.
 
-    On a strange camera even the sure predictions may be wrong.
+    On a strange camera even the sure predictions may be wrong. Those that `taught` shows to be so
+    do not count.
     """
-    return (5 * (is_sure(probabilities).float().mean() - 0.5)).clamp(0, 1).item()
+    sure = is_sure(probabilities)
+    if taught is not None:
+        sure &= probabilities.argmax(1) == taught.argmax(1)
+    return (5 * (sure.float().mean() - 0.5)).clamp(0, 1).item()
 
 
 def _largest_share(probabilities: Tensor) -> float:
