@@ -114,12 +114,12 @@ def test_a_run_trained_without_mirroring_is_adapted_without(tiny_data, tmp_path)
 
 def test_the_guard_by_hand():
     mixed = torch.eye(4).repeat(10, 1)
-    assert reason_to_undo(mixed, mixed) is None
-    assert "collapsed" in reason_to_undo(mixed, mixed[[0] * 39 + [1]])
-    assert "overturned 100%" in reason_to_undo(mixed, mixed.roll(1, 1))
-    assert reason_to_undo(mixed.softmax(1), mixed.roll(1, 1)) is None
-    assert reason_to_undo(mixed, mixed.roll(1, 1), taught=mixed.roll(1, 1)) is None
-    assert "agrees less" in reason_to_undo(mixed, mixed.roll(1, 1), taught=mixed)
+    assert reason_to_undo(mixed, mixed, 1) is None
+    assert "collapsed" in reason_to_undo(mixed, mixed[[0] * 39 + [1]], 0)
+    assert "overturned 100%" in reason_to_undo(mixed, mixed.roll(1, 1), 1)
+    assert reason_to_undo(mixed, mixed.roll(1, 1), 0.5) is None
+    assert reason_to_undo(mixed, mixed.roll(1, 1), 1, taught=mixed.roll(1, 1)) is None
+    assert "agrees less" in reason_to_undo(mixed, mixed.roll(1, 1), 1, taught=mixed)
 
 
 def test_shot_with_clips_of_two_classes_out_of_ten():

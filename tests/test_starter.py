@@ -71,6 +71,23 @@ def test_a_camera_gets_as_much_of_it_as_it_is_strange(
     assert_equal(prompts.updates.up[0][0, -1], share * prompts.starter.up[0][0, -1])
 
 
+def test_with_no_labels_the_starter_gives_the_second_opinion(
+    tiny_run, tiny_data, tmp_path, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(adapt, "familiarity", lambda *opinions: asked.append(opinions) or 1)
+    still = ["--method", "unlabelled", "--epochs", 1, "--learning-rate", 1e-9]
+    for name in ("starter", "no-starter"):
+        options = ["--view", "c", *still, f"--{name}", "--out", tmp_path / name]
+        cli("adapt", tiny_run, tiny_data / "train.csv", *options)
+    (first, second), (alone, none) = asked
+    assert torch.equal(first, alone) and none is None
+    assert_differs(first, second)
+    assert_equal(
+        load_pretrained(tmp_path / "starter")(CLIPS, "c"), load_pretrained(tiny_run)(CLIPS)
+    )
+
+
 @pytest.mark.parametrize(("familiar", "rate"), [(0, 1.5e-3), (1, 3e-4)])
 def test_few_labels_move_a_familiar_camera_less(
     tiny_run, tiny_data, tmp_path, monkeypatch, familiar, rate

@@ -184,17 +184,30 @@ def adapt(
     plain = run.clips(lesson.rows)
     start = infer(model, plain, [view] * len(plain), runtime).probabilities
     classes, features = _taught(run, lesson, runtime)
-    strangeness = 1 - familiarity(start, classes)
+    prompts, second_opinion = model.view_prompts, classes
+    may_start = method.updates and settings.starter is not False
+    if classes is None and may_start and prompts.start_from_starter(view, 1):
+        second_opinion = infer(model, plain, [view] * len(plain), runtime).probabilities
+        prompts.start_from_starter(view, 0)
+    familiar = familiarity(start, second_opinion)
+    strangeness = 1 - familiar
     rate = method.budget.learning_rate * (strangeness + (1 - strangeness) * method.familiar_rate)
     schedule = replace(method.budget, learning_rate=rate).schedule(settings, len(lesson.rows))
     target = adaptation.Target(
-        view, plain, runtime, schedule.epochs, start, settings.diversity, classes, features
+        view,
+        plain,
+        runtime,
+        schedule.epochs,
+        start,
+        settings.diversity,
+        classes,
+        features,
+        familiar,
     )
     objective = method.objective(model, target)
     guarded = guarded and not settings.shots
     saved = {p: p.detach().clone() for p in model.parameters() if guarded and p.requires_grad}
-    wanted = method.updates and strangeness > 0 and settings.starter is not False
-    if wanted and model.view_prompts.start_from_starter(view, strangeness):
+    if may_start and strangeness > 0 and prompts.start_from_starter(view, strangeness):
         runtime.say(f"{view} looks strange, so it begins from {strangeness:.0%} of the starter.")
     clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
@@ -202,7 +215,7 @@ def adapt(
 
     reason = None
     if guarded:
-        reason = reason_to_undo(start, target.outputs(model).probabilities, target.classes)
+        reason = reason_to_undo(start, target.outputs(model).probabilities, familiar, classes)
     if reason:
         for parameter, values in saved.items():
             parameter.data.copy_(values)

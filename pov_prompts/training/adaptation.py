@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.losses import entropy, information_maximization_loss
-from pov_prompts.training.guard import familiarity, is_sure
+from pov_prompts.training.guard import is_sure
 from pov_prompts.training.inference import Outputs, classify, infer, model_input
 from pov_prompts.training.loop import Objective
 from pov_prompts.training.objectives import Batch
@@ -27,6 +27,7 @@ class Target:
         diversity: The weight of the pull towards even classes.
         classes: `[N, K]`, what each clip should be classed as, if that is known.
         features: `[N, D]`, what each clip's features should point at, if that is known.
+        familiarity: From 0 to 1, how far `start` can be trusted.
     """
 
     view: str
@@ -37,6 +38,7 @@ class Target:
     diversity: float = 1.0
     classes: Tensor | None = None
     features: Tensor | None = None
+    familiarity: float = 0.0
 
     def outputs(self, model: PromptedModel) -> Outputs:
         return infer(model, self.clips, [self.view] * len(self.clips), self.runtime)
@@ -86,7 +88,7 @@ class AnchoredInfoMax(InfoMax):
     def __init__(self, model: PromptedModel, target: Target) -> None:
         super().__init__(model, target)
         start = target.start.to(target.runtime.device)
-        trust, shares = familiarity(start), start.mean(0)
+        trust, shares = target.familiarity, start.mean(0)
         self.anchors, self.sure = start.argmax(1), trust * is_sure(start)
         self.prior = trust * shares + (1 - trust) / len(shares)
 
