@@ -160,6 +160,23 @@ def _rank(run: Run, method: Method, settings: AdaptSettings) -> int:
     return update_rank(run.model.host.widths)
 
 
+def _target(
+    run: Run, lesson: Lesson, settings: AdaptSettings, runtime: Runtime, ask_starter: bool
+) -> adaptation.Target:
+    """What is known of the newly added view's clips before it learns."""
+    view, prompts, plain = lesson.view, run.model.view_prompts, run.clips(lesson.rows)
+    epochs = METHODS[lesson.method].budget.schedule(settings, len(plain)).epochs
+    start = infer(run.model, plain, [view] * len(plain), runtime).probabilities
+    taught = _taught(run, lesson, runtime)
+    target = adaptation.Target(view, plain, runtime, epochs, start, settings.diversity, *taught)
+    second_opinion = target.classes
+    if second_opinion is None and ask_starter and prompts.start_from_starter(view, 1):
+        second_opinion = target.outputs(run.model).probabilities
+        prompts.start_from_starter(view, 0)
+    target.familiarity = familiarity(start, second_opinion)
+    return target
+
+
 def adapt(
     run: Run,
     lesson: Lesson,
@@ -181,33 +198,15 @@ def adapt(
     model.add_view(view, rank=_rank(run, method, settings))
     model.gradient_checkpointing = settings.checkpointing
     model.token_dropout = token_dropout(settings, method.token_dropout)
-    plain = run.clips(lesson.rows)
-    start = infer(model, plain, [view] * len(plain), runtime).probabilities
-    classes, features = _taught(run, lesson, runtime)
-    prompts, second_opinion = model.view_prompts, classes
     may_start = method.updates and settings.starter is not False
-    if classes is None and may_start and prompts.start_from_starter(view, 1):
-        second_opinion = infer(model, plain, [view] * len(plain), runtime).probabilities
-        prompts.start_from_starter(view, 0)
-    familiar = familiarity(start, second_opinion)
-    strangeness = 1 - familiar
+    target = _target(run, lesson, settings, runtime, may_start)
+    strangeness = 1 - target.familiarity
     rate = method.budget.learning_rate * (strangeness + (1 - strangeness) * method.familiar_rate)
     schedule = replace(method.budget, learning_rate=rate).schedule(settings, len(lesson.rows))
-    target = adaptation.Target(
-        view,
-        plain,
-        runtime,
-        schedule.epochs,
-        start,
-        settings.diversity,
-        classes,
-        features,
-        familiar,
-    )
     objective = method.objective(model, target)
     guarded = guarded and not settings.shots
     saved = {p: p.detach().clone() for p in model.parameters() if guarded and p.requires_grad}
-    if may_start and strangeness > 0 and prompts.start_from_starter(view, strangeness):
+    if may_start and strangeness > 0 and model.view_prompts.start_from_starter(view, strangeness):
         runtime.say(f"{view} looks strange, so it begins from {strangeness:.0%} of the starter.")
     clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
@@ -215,7 +214,8 @@ def adapt(
 
     reason = None
     if guarded:
-        reason = reason_to_undo(start, target.outputs(model).probabilities, familiar, classes)
+        after = target.outputs(model).probabilities
+        reason = reason_to_undo(target.start, after, target.familiarity, target.classes)
     if reason:
         for parameter, values in saved.items():
             parameter.data.copy_(values)
