@@ -1,11 +1,13 @@
 """Running a command in a forked process, where it can be killed or given few resources."""
 
 import gc
+import io
 import os
 import pickle
 import signal
 import traceback
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -44,7 +46,9 @@ def forked(work):
 
 def error_of(*arguments):
     """Run a command, and give its error message; empty if it succeeds."""
-    with pytest.raises(SystemExit) as stop:
+    # pytest's own capture is a file, which a limit on file size would stop too.
+    unheard = io.StringIO()
+    with redirect_stdout(unheard), redirect_stderr(unheard), pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     return str(stop.value.code or "")
 

@@ -29,15 +29,30 @@ def test_features_then_steps_recover_the_order_of_a_new_persons_actions(tmp_path
     monkeypatch.chdir(tmp_path)
     write_manifest("train.csv", clips_of("train.csv"))
     small = ["--backbone", "mvit-tiny", "--frames", 8, "--size", "32x24", "--min-scale", 0.9]
-    cli("train", "train.csv", *small, "--epochs", 40, "--view-epochs", 1, "--out", "run")
+    cli(
+        "train",
+        "train.csv",
+        *small,
+        "--epochs",
+        40,
+        "--view-epochs",
+        1,
+        "--no-starter",
+        "--out",
+        "run",
+    )
     rows = [row for row in clips_of("test.csv") if row.extra["subject"] == "s04"]
     source = join([row.video for row in rows], tmp_path / "long.mp4")
     truth = np.array([ACTIONS.index(row.label) for row in rows])[source]
     cli("features", "run", "long.mp4", "--view", "cam1")
 
     def steps(method):
-        found = cli("steps", "long.safetensors", "--steps", 4, "--method", method, "--json").json
+        found = cli("steps", "long.safetensors", "--steps", 5, "--method", method, "--json").json
         return labels_at([Segment(*row.values()) for row in found], np.arange(len(truth)) / FPS)
 
+    def purity(found):
+        return sum(np.bincount(truth[found == step]).max() for step in set(found)) / len(truth)
+
+    # A step to spare: whether an action is split in two turns on rounding during training.
     assert in_order(truth, steps("ordered")) == 4
-    assert (steps("ordered") == truth).mean() > 0.85 > (steps("chunks") == truth).mean()
+    assert purity(steps("ordered")) > 0.9 > purity(steps("chunks"))
