@@ -36,7 +36,18 @@ def test_each_method_adds_a_view_and_trains_only_its_own_parameters(
     method, tiny_run, tiny_data, tmp_path
 ):
     files, shots = contents(tiny_run), ["--shots", 1] * (method in ("labels", "finetune"))
-    adapt(tiny_run, tiny_data / "train.csv", tmp_path, "--method", method, "--epochs", 2, *shots)
+    rate = ["--learning-rate", 1e-3] * (method == "unlabelled")  # Even if the camera is familiar.
+    adapt(
+        tiny_run,
+        tiny_data / "train.csv",
+        tmp_path,
+        "--method",
+        method,
+        "--epochs",
+        2,
+        *shots,
+        *rate,
+    )
     before, after = load_pretrained(tiny_run), load_pretrained(tmp_path)
     assert contents(tiny_run) == files and after.views == ["a", "b", "c"]
     assert not torch.equal(after(CLIPS, "c"), before(CLIPS))

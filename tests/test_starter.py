@@ -88,6 +88,13 @@ def test_with_no_labels_the_starter_gives_the_second_opinion(
     )
 
 
+def test_unlabelled_clips_leave_a_familiar_camera_alone(tiny_run, tiny_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(adapt, "familiarity", lambda *_: 1)
+    options = ["--view", "c", "--method", "unlabelled", "--out", tmp_path]
+    assert "already sure" in cli("adapt", tiny_run, tiny_data / "train.csv", *options).err
+    assert_equal(load_pretrained(tmp_path)(CLIPS, "c"), load_pretrained(tiny_run)(CLIPS))
+
+
 @pytest.mark.parametrize(("familiar", "rate"), [(0, 1.5e-3), (1, 3e-4)])
 def test_few_labels_move_a_familiar_camera_less(
     tiny_run, tiny_data, tmp_path, monkeypatch, familiar, rate

@@ -62,6 +62,7 @@ METHODS = {
         Budget(1e-3, clips=1_800, most=20),
         updates=True,
         token_dropout=0.5,
+        familiar_rate=0.0,
     ),
     "infomax": Method(adaptation.InfoMax, Budget(1e-2)),
     "finetune": Method(adaptation.FineTune, Budget(1e-4, clips=2_000, fewest=5, most=30)),
@@ -210,10 +211,13 @@ def adapt(
         runtime.say(f"{view} looks strange, so it begins from {strangeness:.0%} of the starter.")
     clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
-    run.learn(stage, objective, clips, schedule, runtime, checkpoints)
-
     reason = None
-    if guarded:
+    if schedule.learning_rate == 0:
+        run.metrics[stage] = {}
+        reason = "the run is already sure of this camera, where unlabelled clips tend to do harm"
+    else:
+        run.learn(stage, objective, clips, schedule, runtime, checkpoints)
+    if guarded and not reason:
         after = target.outputs(model).probabilities
         reason = reason_to_undo(target.start, after, target.familiarity, target.classes)
     if reason:
