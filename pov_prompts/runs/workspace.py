@@ -49,7 +49,7 @@ class Job:
         self.runtime.accelerator.wait_for_everyone()
         if self.runtime.rank == 0:
             run.save(self.out, overwrite=self.overwrite)
-            shutil.rmtree(self.out / UNFINISHED)
+            shutil.rmtree(self.out / UNFINISHED, ignore_errors=True)  # Absent if nothing trained.
         self.runtime.say(f"Saved the run in {self.out}.")
 
 
