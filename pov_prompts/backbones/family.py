@@ -13,7 +13,7 @@ from pov_prompts.errors import InputError
 from pov_prompts.preprocessing import Preprocessing
 
 KINETICS_STATISTICS = ((0.45,) * 3, (0.225,) * 3)
-MAX_TOKENS = 2**15
+MAX_CLIP_TOKENS = 2**15
 MAX_POOLED_TOKENS = 2**18
 """An MViT may start with more, since it pools its keys."""
 

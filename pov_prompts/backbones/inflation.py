@@ -9,7 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pov_prompts.backbones.family import MAX_TOKENS, check_tokens, resize_parameter, tubelet_grid
+from pov_prompts.backbones.family import (
+    MAX_CLIP_TOKENS,
+    check_tokens,
+    resize_parameter,
+    tubelet_grid,
+)
 from pov_prompts.hosts.layers import Layers
 from pov_prompts.hosts.mvit import grid_after
 from pov_prompts.hosts.timm_mvit import TimmVideoMViT
@@ -96,7 +101,7 @@ def inflate_vit(model: Any) -> nn.Module:
 def resize_vit(model: Any, shape: tuple[int, int, int]) -> None:
     stem = model.patch_embed
     grid = tubelet_grid(shape, stem.proj.kernel_size)
-    check_tokens(grid, MAX_TOKENS)
+    check_tokens(grid, MAX_CLIP_TOKENS)
     prefix = 0 if model.no_embed_class else model.num_prefix_tokens
     resize_parameter(model, "pos_embed", stem.grid, grid, prefix)
     stem.img_size = shape

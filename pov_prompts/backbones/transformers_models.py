@@ -9,7 +9,7 @@ from huggingface_hub.errors import StrictDataclassError
 
 from pov_prompts.adapters.hub import Source
 from pov_prompts.backbones.family import (
-    MAX_TOKENS,
+    MAX_CLIP_TOKENS,
     Built,
     check_tokens,
     resize_parameter,
@@ -43,7 +43,7 @@ def _resize(model: Any, shape: tuple[int, int, int]) -> None:
     stem = embeddings.patch_embeddings
     old = tubelet_grid((config.num_frames, *stem.image_size), stem.projection.kernel_size)
     new = tubelet_grid(shape, stem.projection.kernel_size)
-    check_tokens(new, MAX_TOKENS)
+    check_tokens(new, MAX_CLIP_TOKENS)
     if config.model_type == "vivit":
         resize_parameter(embeddings, "position_embeddings", old, new, prefix=1)
         embeddings.image_size = shape[1:]

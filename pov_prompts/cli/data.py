@@ -31,7 +31,8 @@ def check(
     ] = None,
 ) -> None:
     """Summarise a manifest and list every row that cannot be used. Exits with 1 if there is one."""
-    from pov_prompts.data.checks import describe_leaks, find_leaks, find_problems, footprint
+    from pov_prompts.data.checks import find_problems
+    from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
     from pov_prompts.data.manifest import parse_manifest
 
     manifests, problems = [], []

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pov_prompts.data.checks import footprint
+from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError, listed
 from pov_prompts.runs.plans import Budget, augmentation, token_dropout, update_rank

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pov_prompts.data.checks import describe_leaks, find_leaks
+from pov_prompts.data.leaks import describe_leaks, find_leaks
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError, listed
 from pov_prompts.runs.rows import labelled, readable_rows, respelled

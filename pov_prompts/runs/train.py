@@ -11,8 +11,8 @@ from torch import nn
 
 from pov_prompts.backbones import load_backbone
 from pov_prompts.backbones.load import TINY
-from pov_prompts.data.checks import footprint
 from pov_prompts.data.dataset import ClipDataset
+from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.errors import InputError
 from pov_prompts.hosts import host_of

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,7 +49,8 @@ class Job:
         self.runtime.accelerator.wait_for_everyone()
         if self.runtime.rank == 0:
             run.save(self.out, overwrite=self.overwrite)
-            shutil.rmtree(self.out / UNFINISHED, ignore_errors=True)  # Absent if nothing trained.
+            with suppress(FileNotFoundError):  # There is none if nothing trained.
+                shutil.rmtree(self.out / UNFINISHED)
         self.runtime.say(f"Saved the run in {self.out}.")
 
 
