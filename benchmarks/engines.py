@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from pov_prompts.data.manifest import read_manifest
-from pov_prompts.hosts.int8 import int8_layers
+from pov_prompts.kernels.int8 import int8_layers
 from pov_prompts.runs.export import export_onnx
 from pov_prompts.runs.rows import label_ids
 from pov_prompts.runs.run import Run

@@ -12,7 +12,7 @@ from pytorchvideo.models import hub
 from torchvision.models import video
 
 from pov_prompts import wrap_with_view_prompts
-from pov_prompts.losses import logits_of
+from pov_prompts.method.losses import logits_of
 
 TIMM = [
     *(f"mvitv2_{size}" for size in ("tiny", "small", "base", "large")),

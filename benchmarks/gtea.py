@@ -18,8 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pov_prompts.progress import console
-from pov_prompts.runs.temporal.text import embed_sentences
+from pov_prompts._utils.progress import console
 from pov_prompts.temporal import (
     Features,
     Segment,
@@ -32,6 +31,7 @@ from pov_prompts.temporal.clustering import spectral
 from pov_prompts.temporal.metrics import step_scores
 from pov_prompts.temporal.segments import labels_at, runs, without
 from pov_prompts.temporal.steps import METHODS
+from pov_prompts.temporal.text import embed_sentences
 from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, train
 
 RATE = 15

@@ -4,16 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pov_prompts.backbones import load_backbone
-    from pov_prompts.errors import InputError
-    from pov_prompts.hosts import Host, register_host
-    from pov_prompts.loading import load_pretrained, load_view_prompts, merge_adapters
-    from pov_prompts.losses import cross_view_loss, information_maximization_loss, view_tuning_loss
-    from pov_prompts.masking import MaskPrompts
-    from pov_prompts.preprocessing import Preprocessing
-    from pov_prompts.prompts import JointPrompt
-    from pov_prompts.wrapper import PromptedModel
-    from pov_prompts.wrapping import wrap_with_view_prompts
+    from pov_prompts._utils.errors import InputError
+    from pov_prompts.backbones.preprocessing import Preprocessing
+    from pov_prompts.hosts.base import Host
+    from pov_prompts.hosts.registry import register_host
+    from pov_prompts.method.losses import (
+        cross_view_loss,
+        information_maximization_loss,
+        view_tuning_loss,
+    )
+    from pov_prompts.method.masking import MaskPrompts
+    from pov_prompts.method.prompts import JointPrompt
+    from pov_prompts.model.backbone import load_backbone
+    from pov_prompts.model.load import load_pretrained, load_view_prompts, merge_adapters
+    from pov_prompts.model.prompted import PromptedModel
+    from pov_prompts.model.wrap import wrap_with_view_prompts
 
 __all__ = [
     "Host",
@@ -33,16 +38,30 @@ __all__ = [
     "wrap_with_view_prompts",
 ]
 
-_MODULES = ("errors", "preprocessing", "losses", "hosts", "wrapping", "backbones", "loading")
+_HOMES = {
+    "Host": "hosts.base",
+    "InputError": "_utils.errors",
+    "JointPrompt": "method.prompts",
+    "MaskPrompts": "method.masking",
+    "Preprocessing": "backbones.preprocessing",
+    "PromptedModel": "model.prompted",
+    "cross_view_loss": "method.losses",
+    "information_maximization_loss": "method.losses",
+    "load_backbone": "model.backbone",
+    "load_pretrained": "model.load",
+    "load_view_prompts": "model.load",
+    "merge_adapters": "model.load",
+    "register_host": "hosts.registry",
+    "view_tuning_loss": "method.losses",
+    "wrap_with_view_prompts": "model.wrap",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts without torch."""
-    if name in __all__:
-        for module in (import_module(f"{__name__}.{one}") for one in _MODULES):
-            if hasattr(module, name):
-                return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

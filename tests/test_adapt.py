@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from pov_prompts import load_pretrained
+from pov_prompts.adaptation import objectives as adaptation
+from pov_prompts.adaptation.guard import reason_to_undo
 from pov_prompts.data.manifest import read_manifest
-from pov_prompts.runs.adapt import METHODS, plan_lesson
+from pov_prompts.runs.adapt import METHODS, plan_adaptation
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
-from pov_prompts.training import adaptation
-from pov_prompts.training.guard import reason_to_undo
 from tests.clips import action_frames, write_csv, write_video
 from tests.conftest import TINY, cli
 from tests.hosts import assert_equal, wrapped
@@ -68,15 +68,16 @@ def test_each_method_adds_a_view_and_trains_only_its_own_parameters(
 
 def test_the_method_follows_the_manifest_and_labels_are_read_only_for_shots(tiny_run, tiny_data):
     run, manifest = Run.load(tiny_run), read_manifest(tiny_data / "train.csv")
-    paired = plan_lesson(run, manifest, "c", AdaptSettings())
-    alone = plan_lesson(run, manifest.select("c"), "c", AdaptSettings())
+    paired = plan_adaptation(run, manifest, "c", AdaptSettings())
+    alone = plan_adaptation(run, manifest.select("c"), "c", AdaptSettings())
     assert (paired.method, len(paired.teachers), alone.method) == ("pairs", 12, "unlabelled")
     assert [row.label for row in paired.rows + alone.rows] == [None] * 12
     rows = [r for r in manifest.rows if r.view == "c" or r.event == "train-0-0"]
     assert (
-        plan_lesson(run, replace(manifest, rows=rows), "c", AdaptSettings()).method == "unlabelled"
+        plan_adaptation(run, replace(manifest, rows=rows), "c", AdaptSettings()).method
+        == "unlabelled"
     )
-    few = plan_lesson(run, manifest, "c", AdaptSettings(shots=2))
+    few = plan_adaptation(run, manifest, "c", AdaptSettings(shots=2))
     assert (few.method, [row.label for row in few.rows]) == ("labels", ["open"] * 2 + ["close"] * 2)
 
 

@@ -18,7 +18,7 @@ from pov_prompts import (
     merge_adapters,
     wrap_with_view_prompts,
 )
-from pov_prompts.files import new_file
+from pov_prompts._utils.files import new_file
 from tests.hosts import HOSTS, VIEWS, assert_differs, assert_equal, build, wrapped
 
 TENSORS = "adapter_model.safetensors"

@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from pov_prompts import InputError, wrap_with_view_prompts
-from pov_prompts.hosts.cpu import fast_kernels
-from pov_prompts.hosts.depthwise import depthwise_conv
-from pov_prompts.hosts.memory import max_pool
+from pov_prompts.kernels.cpu import fast_kernels
+from pov_prompts.kernels.depthwise import depthwise_conv
+from pov_prompts.kernels.recompute import max_pool
 from tests.hosts import (
     HOSTS,
     MVIT_VARIANTS,
@@ -117,7 +117,7 @@ def test_a_batch_cut_into_pieces_gives_the_same_outputs_and_gradients(monkeypatc
     model, clips = wrapped()
     results = []
     for most in (10**9, 2500):
-        monkeypatch.setattr("pov_prompts.hosts.cpu._MOST_VALUES", most)
+        monkeypatch.setattr("pov_prompts.kernels.cpu._MOST_VALUES", most)
         output = model(clips, [0, 1, 2])
         results.append(
             [output, *torch.autograd.grad(output.sum(), [*model.view_prompts.parameters()])]
@@ -166,7 +166,7 @@ def test_max_pool_gradients_are_autograds(pool, grid):
 
 @pytest.mark.parametrize("name", [*list(HOSTS)[:4], *MVIT_VARIANTS])
 def test_a_frozen_mvit_keeps_less_for_the_same_gradients(name, monkeypatch):
-    monkeypatch.setattr("pov_prompts.hosts.cpu._FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr("pov_prompts.kernels.cpu._FEWEST_PRODUCTS", 0)
     model, clips = wrapped(name)
 
     def step():
@@ -176,11 +176,11 @@ def test_a_frozen_mvit_keeps_less_for_the_same_gradients(name, monkeypatch):
         sizes = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept}
         return sum(sizes.values()), torch.autograd.grad(loss, [*model.view_prompts.parameters()])
 
-    lean, found = step()
-    monkeypatch.setattr("pov_prompts.hosts.memory._runs_eager_backward", lambda x: False)
+    recompute, found = step()
+    monkeypatch.setattr("pov_prompts.kernels.recompute._runs_eager_backward", lambda x: False)
     plain, expected = step()
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-    assert lean < 0.9 * plain
+    assert recompute < 0.9 * plain
 
 
 @pytest.mark.parametrize("half", [False, True])

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from pov_prompts.hosts.cpu import fast_kernels
-from pov_prompts.hosts.int8 import has_int8, int8_layers
+from pov_prompts.kernels.cpu import fast_kernels
+from pov_prompts.kernels.int8 import has_int8, int8_layers
 from tests.conftest import cli
 
 needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="this CPU has no VNNI")
@@ -41,7 +41,7 @@ def test_converted_weights_do_not_outlive_the_block():
 
 @needs_int8
 def test_predict_gives_nearly_the_same_probabilities(tiny_run, tiny_data, monkeypatch):
-    monkeypatch.setattr("pov_prompts.hosts.cpu._FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr("pov_prompts.kernels.cpu._FEWEST_PRODUCTS", 0)
     command = ("predict", tiny_run, tiny_data / "test.csv", "--json", "--precision", "float32")
     exact, rough = (
         [clip["predictions"][0]["probability"] for clip in cli(*command, *flag).json]

@@ -2,36 +2,61 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
+import pov_prompts
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ROOMS = [
-    *("errors", "files", "progress", "preprocessing"),
-    *("updates", "prompts", "masking", "losses", "hosts", "adapters", "weights", "backbones"),
-    *("saving", "wrapper", "wrapping", "loading"),
-    *("data", "temporal", "training", "runs", "report", "cli", "__init__", "__main__"),
+    *("_utils", "method", "kernels", "hosts", "backbones", "adapters", "model", "data"),
+    *("temporal", "training", "adaptation", "runs", "report", "cli"),
 ]
-BASICS = {"errors", "files", "progress", "preprocessing"}
-ONLY = {"hosts": {"updates"}, "adapters": set(), "data": set(), "temporal": {"adapters", "data"}}
+ONLY = {
+    "kernels": {"_utils"},
+    "data": {"_utils"},
+    "temporal": {"_utils", "data"},
+    "adaptation": {"_utils", "method", "hosts", "model", "training", "data"},
+}
+PACKAGE = ROOT / "pov_prompts"
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imported_rooms(node):
-    if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom) and node.module.startswith("pov_prompts"):
-        yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
-    for child in ast.iter_child_nodes(node):
-        yield from imported_rooms(child)
+def imports(module):
+    """Every module of the package that this one names, in a function or for typing too."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module in MODULES:
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                yield inner if inner in MODULES else node.module
+
+
+def test_the_top_level_shows_only_the_rooms():
+    shown = {module.split(".")[1] for module in MODULES if "." in module}
+    assert shown == {*ROOMS, "__main__"}
 
 
 def test_imports_point_down():
-    for path in (ROOT / "pov_prompts").rglob("*.py"):
-        room = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        allowed = ONLY[room] | BASICS if room in ONLY else set(ROOMS[: ROOMS.index(room)])
-        assert set(imported_rooms(ast.parse(path.read_text("utf-8")))) <= allowed | {room}, path
+    for module in MODULES:
+        if (room := module.partition(".")[2].partition(".")[0]) in ROOMS:
+            allowed = ONLY.get(room, set(ROOMS[: ROOMS.index(room)])) | {room}
+            assert {name.split(".")[1] for name in imports(module)} <= allowed, module
+
+
+def test_imports_make_no_circle():
+    order = TopologicalSorter({module: set(imports(module)) for module in MODULES}).static_order()
+    assert set(order) == set(MODULES)
+
+
+def test_each_public_name_lives_where_the_package_says():
+    for name in pov_prompts.__all__:
+        assert getattr(pov_prompts, name).__module__ == f"pov_prompts.{pov_prompts._HOMES[name]}"
 
 
 def examples(page):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pov_prompts import load_pretrained, load_view_prompts
+from pov_prompts.adaptation.guard import familiarity
 from pov_prompts.runs import adapt
-from pov_prompts.training.guard import familiarity
 from tests.conftest import TINY, cli
 from tests.hosts import VIEWS, assert_differs, assert_equal, build, wrapped
 
@@ -22,7 +22,7 @@ def test_a_view_that_begins_from_a_saved_starter_equals_the_one_that_it_came_fro
         table.data.normal_(std=0.2)
     expected = model(clips, "simulated")
     assert_differs(expected, joint)
-    model.view_prompts.keep_as_starter("simulated")
+    model.view_prompts.keep_as_warm_start("simulated")
     model.save_pretrained(tmp_path)
 
     loaded = load_view_prompts(build()[0], tmp_path)
@@ -30,7 +30,7 @@ def test_a_view_that_begins_from_a_saved_starter_equals_the_one_that_it_came_fro
     assert not any(p.requires_grad for p in loaded.view_prompts.starter.parameters())
     for view, strength in (("whole", 1), ("none", 0)):
         loaded.add_view(view, rank=3)
-        assert loaded.view_prompts.start_from_starter(view, strength)
+        assert loaded.view_prompts.start_warm(view, strength)
     with torch.no_grad():
         assert_equal(loaded(clips, "whole"), expected)
         assert_equal(loaded(clips, "none"), joint)

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
+from pov_prompts._utils.errors import TrainingError
 from pov_prompts.data.manifest import Row
-from pov_prompts.errors import TrainingError
 from pov_prompts.training.loop import Objective, Schedule, fit
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import score, wilson_interval

@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 from pov_prompts import load_backbone, wrap_with_view_prompts
 from pov_prompts.data import manifest
 from pov_prompts.data.dataset import ClipDataset
-from pov_prompts.hosts.int8 import has_int8
+from pov_prompts.kernels.int8 import has_int8
 from pov_prompts.runs.evaluate import predict
 from pov_prompts.runs.rows import readable_rows
 from pov_prompts.runs.run import Run

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from footage import write_video
 from measuring import Result, Row, by_function, seconds
-
 from pov_prompts.cli.data import check
+
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.runs.settings import TrainSettings
 from pov_prompts.runs.train import Training, source_rows, start_run

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.adapters.config import AdapterConfig
-from pov_prompts.errors import InputError
 
 Scores = Mapping[str, Any]
 """What `pov-prompts evaluate --json` prints."""

@@ -2,45 +2,17 @@
 
 import json
 import math
-import re
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from huggingface_hub.dataclasses import strict
 from huggingface_hub.errors import StrictDataclassError
 
-from pov_prompts.errors import InputError, brief
-from pov_prompts.preprocessing import Preprocessing
+from pov_prompts._utils.errors import InputError, brief
+from pov_prompts.backbones.origin import Base
+from pov_prompts.backbones.preprocessing import Preprocessing
 
 FORMAT_VERSION = 2
 """Version 1 is the same without `starter_rank`."""
-
-_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-
-
-@strict
-@dataclass
-class Base:
-    """How to get the backbone back.
-
-    Attributes:
-        architecture: `library/name`, or a built-in name.
-        options: The sizes of a transformers model.
-        weights: A name for `load_backbone`, never a path; None if the adapter's folder has them.
-    """
-
-    architecture: str
-    options: dict[str, Any] = field(default_factory=dict)
-    weights: str | None = None
-    revision: str | None = None
-    subfolder: str | None = None
-
-    def __post_init__(self) -> None:
-        for name in (self.architecture, self.weights, self.revision):
-            if name is not None and not _NAME.fullmatch(name):
-                raise InputError(f"{name!r} is not the name of a model.")
-        if self.subfolder and not all(map(_NAME.fullmatch, self.subfolder.split("/"))):
-            raise InputError(f"{self.subfolder!r} is not a folder of a repository.")
 
 
 @strict

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import new_files
+from pov_prompts._utils.hub import Source, upload
 from pov_prompts.adapters.card import Scores
 from pov_prompts.adapters.folder import BACKBONE, CARD, CONFIG, TENSORS, Adapter
-from pov_prompts.adapters.hub import Source, upload
-from pov_prompts.errors import InputError
-from pov_prompts.files import new_files
 
 
 def push_folder(

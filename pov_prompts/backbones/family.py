@@ -9,8 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pov_prompts.errors import InputError
-from pov_prompts.preprocessing import Preprocessing
+from pov_prompts._utils.errors import InputError
+from pov_prompts.backbones.origin import ATTRIBUTE, Base, Origin
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.backbones.weights.names import named_weights
+from pov_prompts.backbones.weights.snapshot import Snapshot
 
 KINETICS_STATISTICS = ((0.45,) * 3, (0.225,) * 3)
 MAX_CLIP_TOKENS = 2**15
@@ -34,6 +37,12 @@ class Built:
     resize: Callable[[Any, tuple[int, int, int]], None]
     classes: list[str] | None = None
     options: dict[str, Any] = field(default_factory=dict)
+
+    def note_origin(self, base: Base, snapshot: Snapshot | None = None) -> None:
+        """Tag the model with its `base`, whose weights are by default those that it has now."""
+        snapshot = snapshot or Snapshot.of(named_weights(self.model))
+        setattr(self.model, ATTRIBUTE, Origin(base, self.preprocessing, self.classes, snapshot))
+        self.model.requires_grad_(True).eval()
 
 
 def resize_table(table: Tensor, old: Sequence[int], new: Sequence[int], prefix: int = 0) -> Tensor:

@@ -16,7 +16,7 @@ from pov_prompts.backbones.family import (
     tubelet_grid,
 )
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.hosts.mvit import grid_after
+from pov_prompts.hosts.pooling.host import grid_after
 from pov_prompts.hosts.timm_mvit import TimmVideoMViT
 
 TUBELET = 2

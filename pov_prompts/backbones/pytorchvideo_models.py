@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.backbones.family import KINETICS_STATISTICS, Built, resize_parameter
-from pov_prompts.errors import InputError, listed
-from pov_prompts.hosts.mvit import grid_after
-from pov_prompts.preprocessing import Preprocessing
-from pov_prompts.weights.install import copy_tensors
-from pov_prompts.weights.names import named_weights
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.backbones.weights.install import copy_tensors
+from pov_prompts.backbones.weights.names import named_weights
+from pov_prompts.hosts.pooling.host import grid_after
 
 FRAMES = {"mvit_base_16x4": 16, "mvit_base_32x3": 32}
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones import torchvision_models
 from pov_prompts.backbones.family import Built
-from pov_prompts.errors import InputError
-from pov_prompts.weights.install import install
+from pov_prompts.backbones.weights.install import install
 
 _RENAMES = {
     r"^module\.": "",

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones import inflation
 from pov_prompts.backbones.family import Built
-from pov_prompts.errors import InputError
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.backbones.weights.install import copy_tensors
+from pov_prompts.backbones.weights.names import named_weights
 from pov_prompts.hosts import host_type_of
 from pov_prompts.hosts.timm_mvit import TimmMViT
-from pov_prompts.preprocessing import Preprocessing
-from pov_prompts.weights.install import copy_tensors
-from pov_prompts.weights.names import named_weights
 
 DEFAULT_FRAMES = 8
 LARGEST_DEFAULT_SIDE = 224

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.backbones.family import KINETICS_STATISTICS, Built, resize_parameter
-from pov_prompts.errors import InputError, listed
-from pov_prompts.hosts.mvit import grid_after
-from pov_prompts.preprocessing import Preprocessing
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.hosts.pooling.host import grid_after
 
 NAMES = ("mvit_v2_s", "mvit_v1_b")
 

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from huggingface_hub.errors import StrictDataclassError
 
-from pov_prompts.adapters.hub import Source
+from pov_prompts._utils.errors import InputError, brief, listed
+from pov_prompts._utils.files import read_json
+from pov_prompts._utils.hub import Source
 from pov_prompts.backbones.family import (
     MAX_CLIP_TOKENS,
     Built,
@@ -16,9 +18,7 @@ from pov_prompts.backbones.family import (
     resize_table,
     tubelet_grid,
 )
-from pov_prompts.errors import InputError, brief, listed
-from pov_prompts.files import read_json
-from pov_prompts.preprocessing import Preprocessing
+from pov_prompts.backbones.preprocessing import Preprocessing
 
 MODEL_TYPES = ("videomae", "vivit")
 MAX_LAYERS = 256

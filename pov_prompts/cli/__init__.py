@@ -2,7 +2,7 @@
 
 import sys
 
-from pov_prompts.errors import InputError, TrainingError
+from pov_prompts._utils.errors import InputError, TrainingError
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -5,7 +5,22 @@ import sys
 
 import typer
 
-from pov_prompts.cli import comparing, data, inspecting, temporal, training, using
+from pov_prompts.cli import temporal
+from pov_prompts.cli.adapt import adapt
+from pov_prompts.cli.check import check
+from pov_prompts.cli.compare import compare
+from pov_prompts.cli.demo import demo
+from pov_prompts.cli.detect import detect
+from pov_prompts.cli.evaluate import evaluate
+from pov_prompts.cli.export import export
+from pov_prompts.cli.features import features
+from pov_prompts.cli.import_ import importer
+from pov_prompts.cli.predict import predict
+from pov_prompts.cli.push import push
+from pov_prompts.cli.report import report
+from pov_prompts.cli.steps import steps
+from pov_prompts.cli.train import train
+from pov_prompts.cli.views import views
 
 app = typer.Typer(
     help="Make a video transformer work from cameras that it was never trained on.",
@@ -22,21 +37,9 @@ def _start() -> None:
 
 
 for command in (
-    training.demo,
-    data.check,
-    inspecting.views,
-    inspecting.detect,
-    training.train,
-    training.adapt,
-    using.evaluate,
-    inspecting.report,
-    using.predict,
-    comparing.compare,
-    using.export,
-    using.push,
+    *(demo, check, views, detect, train, adapt, evaluate, report, predict, compare),
+    *(export, push, features, steps),
 ):
     app.command()(command)
-app.add_typer(data.importer, name="import")
-app.command()(temporal.features)
-app.command()(temporal.steps)
+app.add_typer(importer, name="import")
 app.add_typer(temporal.app, name="temporal")

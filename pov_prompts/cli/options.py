@@ -24,6 +24,10 @@ OutFile = Annotated[Path, typer.Option(help="The file to write.", dir_okay=False
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Views = Annotated[str | None, typer.Option(help="Keep only these cameras, such as cam0,cam1.")]
+View = Annotated[
+    str | None, typer.Option(help="A camera that the run knows; else the joint prompt.")
+]
+Int8 = Annotated[bool, typer.Option("--int8", help="Speed up wide models; some labels change.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out unreadable rows.")]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the Hub.")]
 Subfolder = Annotated[str | None, typer.Option(help="A folder inside the repository.")]

@@ -1,136 +1,32 @@
-"""`features`, `steps` and `temporal`: from a long video to what happens in it, and when."""
+"""`temporal`: training and using long-video models."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts.cli.long_video_options import (
+    Extractor,
+    Outputs,
+    Rate,
+    Seed,
+    Source,
+    View,
+    read_features,
+)
 from pov_prompts.cli.options import (
     AsJson,
     OutFolder,
     Overwrite,
-    Precision,
-    RunName,
-    load_run,
     print_json,
 )
-from pov_prompts.errors import InputError
-
-if TYPE_CHECKING:
-    from pov_prompts.temporal import Features
 
 app = typer.Typer(help="Train and use models that reason over long videos.", no_args_is_help=True)
 
 Model = Annotated[str, Argument(help="A temporal model's folder or Hub repository.")]
 Manifest = Annotated[Path, Argument(help="Labelled segments; `video` names feature files.")]
-Source = Annotated[
-    Path, Argument(help="Features (.npy, .npz, .safetensors), or a video with --run.")
-]
-Rate = Annotated[float | None, Option(help="Rows a second, if the features hold no times.")]
-Extractor = Annotated[str | None, Option(help="The run that turns a video into features.")]
-View = Annotated[str | None, Option(help="The camera. By default, the joint prompt.")]
-Outputs = Annotated[
-    list[Path] | None, Option(help="Also write a .json, .csv, .vtt, .png or .svg; repeatable.")
-]
-Seed = Annotated[int, Option(min=0, max=2**32, help="Seeds every random choice.")]
-
-
-def features(
-    run: RunName,
-    videos: Annotated[list[Path], Argument(help="Video files, or folders of frames.")],
-    out: Annotated[Path, Option(help="A folder, or for one video a .safetensors file.")] = Path(),
-    view: View = None,
-    window: Annotated[float, Option(help="Seconds in each clip.")] = 2.0,
-    stride: Annotated[float, Option(help="Seconds from one clip to the next.")] = 0.25,
-    batch_size: Annotated[int, Option(min=1, help="Clips held at a time.")] = 8,
-    fps: Annotated[float | None, Option(help="The rate of a folder of frames.")] = None,
-    precision: Precision = "auto",
-    overwrite: Overwrite = False,
-) -> None:
-    """Save timed clip features of each video, as NAME.safetensors. A stopped job goes on."""
-    from pov_prompts.runs.features import extract_all
-
-    if out.suffix.lower() in (".npy", ".npz"):
-        raise InputError(
-            f"Features are saved as safetensors. Use {out.with_suffix('.safetensors')}."
-        )
-    targets = [
-        out if out.suffix == ".safetensors" else out / f"{v.stem}.safetensors" for v in videos
-    ]
-    if len(set(targets)) < len(targets):
-        raise InputError(f"Two of the videos would share a file in {out}. Extract them separately.")
-    for target in extract_all(
-        load_run(run),
-        dict(zip(targets, videos, strict=True)),
-        view=view,
-        window=window,
-        stride=stride,
-        batch_size=batch_size,
-        fps=fps,
-        precision=precision,
-        overwrite=overwrite,
-    ):
-        typer.echo(target)
-
-
-def _read(source: Path, rate: float | None, run: str | None, view: str | None) -> "Features":
-    from pov_prompts.temporal import Features
-    from pov_prompts.temporal.feature_files import SUFFIXES
-
-    if source.suffix.lower() in SUFFIXES:
-        if run or view:
-            raise InputError(f"{source} holds features already. --run and --view are for videos.")
-        return Features.load(source, rate=rate)
-    if run is None:
-        raise InputError(
-            f"{source} is not a feature file ({', '.join(SUFFIXES)}). For a video, name the run "
-            "that is to extract its features with --run."
-        )
-
-    from tempfile import TemporaryDirectory
-
-    from pov_prompts.runs.features import extract_features
-
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "features.safetensors")
-        extract_features(load_run(run), source, path, view=view, fps=rate)
-        return Features.load(path)
-
-
-def steps(
-    source: Source,
-    rate: Rate = None,
-    steps: Annotated[int, Option(help="How many different steps to find.")] = 7,
-    method: Annotated[
-        str | None, Option(help="sticky (default), ordered, kmeans, spectral, chunks, random.")
-    ] = None,
-    model: Annotated[str | None, Option(help="Cluster a trained temporal model's nodes.")] = None,
-    run: Extractor = None,
-    view: View = None,
-    seed: Seed = 0,
-    out: Outputs = None,
-    as_json: AsJson = False,
-    overwrite: Overwrite = False,
-) -> None:
-    """Find the steps of a video, with no labels."""
-    from pov_prompts import temporal
-    from pov_prompts.report import timeline
-
-    timeline.check_outputs(out or [], overwrite=overwrite)
-    if model and method:
-        raise InputError("Give --method or --model, not both.")
-    video = _read(source, rate, run, view)
-    if model:
-        found = temporal.learn_procedure(temporal.load(model), video, steps, seed=seed)
-    else:
-        found = temporal.find_steps(video, steps, method=method or "sticky", seed=seed)
-    rows = [{"start": step.start, "end": step.end, "step": step.label} for step in found]
-    timeline.write_timeline(out or [], rows, overwrite=overwrite)
-    if as_json:
-        print_json(timeline.rounded(rows))
-    else:
-        timeline.print_rows(str(source), rows)
 
 
 @app.command()
@@ -163,7 +59,7 @@ def train(
     """Train on labelled segments. The saved model is also a backpack for later tasks."""
     from dataclasses import replace
 
-    from pov_prompts.runs.temporal.jobs import train_from_manifest
+    from pov_prompts.runs.long_videos import train_from_manifest
     from pov_prompts.training.temporal import SCHEDULE
 
     schedule = replace(
@@ -194,7 +90,7 @@ def train(
 def evaluate(model: Model, manifest: Manifest, rate: Rate = None, as_json: AsJson = False) -> None:
     """Score each of a model's tasks, with simple baselines beside it."""
     from pov_prompts.report.timeline import print_rows
-    from pov_prompts.runs.temporal.jobs import evaluate_manifest, load_model
+    from pov_prompts.runs.long_videos import evaluate_manifest, load_model
 
     scores = evaluate_manifest(load_model(model), manifest, rate=rate)
     if as_json:
@@ -225,13 +121,13 @@ def predict(
 ) -> None:
     """Say what happens in a video, when, and what comes next."""
     from pov_prompts.report import timeline
-    from pov_prompts.runs.temporal.jobs import answer, load_model
+    from pov_prompts.runs.long_videos import answer, load_model
 
     timeline.check_outputs(out or [], overwrite=overwrite)
     spans = [_span(text) for text in span or []]
     answers = answer(
         load_model(model),
-        _read(source, rate, run, view),
+        read_features(source, rate, run, view),
         spans=spans,
         queries=query or [],
         step_names=step or [],

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pov_prompts.data.footage import ROUNDING, Footage, Size, stamp
-from pov_prompts.data.frame_folder import FrameFolder
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import PathLike, check_size, new_file
 from pov_prompts.data.table import open_text
-from pov_prompts.errors import InputError, listed
-from pov_prompts.files import PathLike, check_size, new_file
+from pov_prompts.data.video.frame_folder import FrameFolder
+from pov_prompts.data.video.timing import ROUNDING, Footage, Size, stamp
 
 ROLES = ("left_hand", "right_hand", "object")
 MAX_BYTES = 2**29

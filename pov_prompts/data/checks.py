@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.progress import track
 from pov_prompts.data.boxes import check_boxes
 from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.data.video import open_video
-from pov_prompts.errors import InputError
-from pov_prompts.progress import track
+from pov_prompts.data.video.opening import open_video
 
 __all__ = ["Problem", "describe_leaks", "find_leaks", "find_problems", "footprint"]
 

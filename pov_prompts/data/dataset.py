@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike
 from pov_prompts.data.boxes import ROLES, check_boxes, read_boxes
 from pov_prompts.data.cache import Segment, SegmentCache
-from pov_prompts.data.footage import ROUNDING, Size, on_screen, sample_times, stamp
-from pov_prompts.data.frame_folder import FrameFolder
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.transforms import Augmentation, Transform, decoding_size
-from pov_prompts.data.video import LastVideo, open_video
-from pov_prompts.errors import InputError
-from pov_prompts.files import PathLike
+from pov_prompts.data.video.frame_folder import FrameFolder
+from pov_prompts.data.video.opening import LastVideo, open_video
+from pov_prompts.data.video.timing import ROUNDING, Size, on_screen, sample_times, stamp
 
 CACHE_BYTES = 2**31
 MOST_PICTURES = 4

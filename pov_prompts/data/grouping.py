@@ -13,11 +13,11 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 
-from pov_prompts.data.footage import sample_times
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.progress import track
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.data.row_video import open_row
-from pov_prompts.errors import InputError
-from pov_prompts.progress import track
+from pov_prompts.data.video.opening import open_row
+from pov_prompts.data.video.timing import sample_times
 
 MOST_CAMERAS = 16
 """The largest count that is tried when nothing gives one."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from pov_prompts.data.frame_folder import picture_names
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.manifest import Row
-from pov_prompts.errors import InputError, listed
+from pov_prompts.data.video.frame_folder import picture_names
 
 LEAK_KINDS = ("clip", "event", "recording")
 SHARED_EVENTS = "shared_events"

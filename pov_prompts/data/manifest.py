@@ -8,10 +8,10 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError, listed, printable
+from pov_prompts._utils.files import PathLike, new_file
+from pov_prompts._utils.progress import say
 from pov_prompts.data.table import Table, write_table
-from pov_prompts.errors import InputError, listed, printable
-from pov_prompts.files import PathLike, new_file
-from pov_prompts.progress import say
 
 COLUMNS = (
     "video", "view", "label", "verb", "noun", "start", "end", "fps", "event", "recording", "boxes",

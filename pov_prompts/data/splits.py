@@ -4,8 +4,8 @@ import random
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.manifest import Row
-from pov_prompts.errors import InputError
 
 
 def split_rows(rows: Sequence[Row], fraction: float, seed: int = 0) -> tuple[list[Row], list[Row]]:

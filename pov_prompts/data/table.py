@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from pov_prompts.errors import InputError, listed
+from pov_prompts._utils.errors import InputError, listed
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 from torchvision.transforms.v2 import functional
 
-from pov_prompts.data.footage import Size
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
+from pov_prompts.data.video.timing import Size
 
 
 @dataclass(frozen=True)

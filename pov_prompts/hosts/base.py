@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.layers import Layers
 
 
@@ -58,7 +58,7 @@ class Host(ABC):
         return self.blocks[index](tokens), context
 
     @property
-    def leading_tokens(self) -> int | None:
+    def num_prefix_tokens(self) -> int | None:
         """How many tokens come before the patches, if the layers can take any subset of those."""
         return None
 

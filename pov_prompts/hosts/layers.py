@@ -2,25 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from pov_prompts.hosts.cpu import fast_kernels
-from pov_prompts.updates import apply_update
-
-if TYPE_CHECKING:
-    from pov_prompts.hosts.base import Host
+from pov_prompts.kernels.cpu import fast_kernels
+from pov_prompts.method.bottlenecks import apply_bottleneck
 
 
-def _thinned(tokens: Tensor, leading: int, share: float) -> Tensor:
-    """The `leading` tokens of each clip, and a random `1 - share` of the others."""
-    patches = tokens[:, leading:]
+class Blocks(Protocol):
+    """What `Layers` needs of a host."""
+
+    checkpointed: bool
+
+    @property
+    def blocks(self) -> Sequence[Any]: ...
+    @property
+    def num_prefix_tokens(self) -> int | None: ...
+    def run_block(
+        self, index: int, tokens: Tensor, context: Any, num_prompts: int
+    ) -> tuple[Tensor, Any]: ...
+
+
+def _thinned(tokens: Tensor, num_prefix: int, share: float) -> Tensor:
+    """The `num_prefix` tokens of each clip, and a random `1 - share` of the others."""
+    patches = tokens[:, num_prefix:]
     count = max(1, round((1 - share) * patches.shape[1]))
     kept = torch.rand(patches.shape[:2], device=tokens.device).topk(count).indices
-    return torch.cat([tokens[:, :leading], patches.take_along_dim(kept[..., None], 1)], 1)
+    return torch.cat([tokens[:, :num_prefix], patches.take_along_dim(kept[..., None], 1)], 1)
 
 
 @dataclass
@@ -29,7 +40,7 @@ class Layers:
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
-        updates: For each layer, if any, the pair of matrices that `apply_update` takes.
+        updates: For each layer, if any, the pair of matrices that `apply_bottleneck` takes.
         passes: How many times the batch goes through, side by side, after one run of the stem.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
@@ -42,29 +53,31 @@ class Layers:
     token_dropout: float = 0.0
 
     def __call__(
-        self, host: "Host", tokens: Tensor, context: Any, trace: list[Tensor] | None = None
+        self, host: Blocks, tokens: Tensor, context: Any, trace: list[Tensor] | None = None
     ) -> Tensor:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
-        if self.token_dropout and host.leading_tokens is not None:
-            tokens = _thinned(tokens, host.leading_tokens, self.token_dropout)
+        if self.token_dropout and host.num_prefix_tokens is not None:
+            tokens = _thinned(tokens, host.num_prefix_tokens, self.token_dropout)
         if self.passes > 1:
             tokens = tokens.repeat(self.passes, 1, 1)
-        held, host.checkpointed = 0, self.checkpointing
+        num_prompts, host.checkpointed = 0, self.checkpointing
         for index in range(len(host.blocks)):
             if index in self.prompts:
                 new = self.prompts[index].to(tokens.dtype).expand(tokens.shape[0], -1, -1)
-                tokens, held = torch.cat([new, tokens[:, held:]], 1), new.shape[1]
-            step = (host, index, tokens, context, held)
+                tokens, num_prompts = torch.cat([new, tokens[:, num_prompts:]], 1), new.shape[1]
+            step = (host, index, tokens, context, num_prompts)
             if self.checkpointing and torch.is_grad_enabled():
                 tokens, context = checkpoint(self._run_block, *step, use_reentrant=False)
             else:
                 tokens, context = self._run_block(*step)
             if trace is not None:
-                trace.append(tokens[:, held:])
-        return tokens[:, held:]
+                trace.append(tokens[:, num_prompts:])
+        return tokens[:, num_prompts:]
 
-    def _run_block(self, host: "Host", index: int, tokens: Tensor, context: Any, held: int) -> Any:
+    def _run_block(
+        self, host: Blocks, index: int, tokens: Tensor, context: Any, num_prompts: int
+    ) -> Any:
         if self.updates:
-            tokens = apply_update(tokens, *self.updates[index])
+            tokens = apply_bottleneck(tokens, *self.updates[index])
         with fast_kernels(tokens):
-            return host.run_block(index, tokens, context, held)
+            return host.run_block(index, tokens, context, num_prompts)

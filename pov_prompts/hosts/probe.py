@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.layers import Layers
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from pov_prompts.errors import InputError
-from pov_prompts.hosts.attention import PoolingBlock
-from pov_prompts.hosts.mvit import MViTHost
-from pov_prompts.hosts.relative import Grid
+from pov_prompts._utils.errors import InputError
+from pov_prompts.hosts.pooling.block import PoolingBlock
+from pov_prompts.hosts.pooling.host import MViTHost
+from pov_prompts.hosts.pooling.relative import Grid
 
 
 def _through(x: Tensor, owner: Any, *names: str) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.pytorchvideo_mvit import PytorchvideoMViT
 from pov_prompts.hosts.timm_mvit import TimmMViT, TimmVideoMViT

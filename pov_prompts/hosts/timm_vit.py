@@ -32,7 +32,7 @@ class TimmViT(Host):
         return self.model.blocks
 
     @property
-    def leading_tokens(self) -> int | None:
+    def num_prefix_tokens(self) -> int | None:
         return self.model.num_prefix_tokens if getattr(self.model, "rope", None) is None else None
 
     def width(self, index: int) -> int:
@@ -66,7 +66,7 @@ class TimmEva(TimmViT):
         rope = context
         if rope is not None:
             rope = rope[index] if self.model.rope_mixed else rope
-            # Eva rotates all but its own count of leading tokens; these rows rotate by zero.
+            # Eva rotates all but its own count of prefix tokens; these rows rotate by zero.
             sines = rope.new_zeros(*rope.shape[:-2], num_prompts, rope.shape[-1] // 2)
             rope = torch.cat([torch.cat([sines, sines + 1], -1), rope], -2)
         return self.blocks[index](tokens, rope=rope), context

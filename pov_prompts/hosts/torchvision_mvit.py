@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pov_prompts.hosts.attention import PoolingBlock
-from pov_prompts.hosts.mvit import MViTHost
-from pov_prompts.hosts.relative import Grid, RelativePositions
+from pov_prompts.hosts.pooling.block import PoolingBlock
+from pov_prompts.hosts.pooling.host import MViTHost
+from pov_prompts.hosts.pooling.relative import Grid, RelativePositions
 
 
 def _offsets(queries: int, keys: int) -> Tensor:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from pov_prompts._utils.files import new_file
 from pov_prompts.data.boxes import ROLES, read_boxes
-from pov_prompts.data.row_video import open_row
-from pov_prompts.files import new_file
+from pov_prompts.data.video.opening import open_row
 from pov_prompts.runs.detect import Search
 
 MOST_FRAMES = 30

@@ -11,10 +11,10 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from pov_prompts.data.footage import sample_times
+from pov_prompts._utils.errors import printable
 from pov_prompts.data.manifest import Row
-from pov_prompts.data.row_video import open_row
-from pov_prompts.errors import printable
+from pov_prompts.data.video.opening import open_row
+from pov_prompts.data.video.timing import sample_times
 from pov_prompts.report import figures
 from pov_prompts.report.tables import SYNTHETIC, score_notes, score_rows
 from pov_prompts.runs.evaluate import Evaluation

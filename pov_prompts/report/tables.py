@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from pov_prompts.errors import printable
+from pov_prompts._utils.errors import printable
 
 SYNTHETIC = "These clips are synthetic. The scores say nothing about real footage."
 

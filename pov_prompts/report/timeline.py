@@ -11,8 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from pov_prompts.errors import InputError, listed, printable
-from pov_prompts.files import new_files, refuse_existing
+from pov_prompts._utils.errors import InputError, listed, printable
+from pov_prompts._utils.files import new_files, refuse_existing
 from pov_prompts.report.tables import print_table
 
 Rows = Sequence[Mapping[str, Any]]

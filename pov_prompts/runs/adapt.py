@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.adaptation import objectives as adaptation
+from pov_prompts.adaptation.guard import familiarity, reason_to_undo
 from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.errors import InputError, listed
-from pov_prompts.runs.plans import Budget, augmentation, token_dropout, update_rank
+from pov_prompts.runs.defaults import Budget, augmentation, token_dropout, update_rank
 from pov_prompts.runs.rows import label_shares, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
-from pov_prompts.training import adaptation
-from pov_prompts.training.guard import familiarity, reason_to_undo
 from pov_prompts.training.inference import infer
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
@@ -44,13 +44,13 @@ class Method:
 
 METHODS = {
     "pairs": Method(
-        adaptation.Imitate,
+        adaptation.Distillation,
         Budget(3e-3, clips=9_000, fewest=5, most=100),
         updates=True,
         token_dropout=0.25,
     ),
     "labels": Method(
-        adaptation.Imitate,
+        adaptation.Distillation,
         Budget(1.5e-3, clips=5_000, fewest=5, most=100),
         updates=True,
         token_dropout=0.25,
@@ -73,7 +73,7 @@ METHODS = {
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Plan:
     """A method and the rows that it learns from. They have labels only if it may read them.
 
     Attributes:
@@ -100,7 +100,7 @@ def _shots(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
     return [rows[i] for group in groups for i in draw.sample(group, min(count, len(group)))]
 
 
-def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings) -> Lesson:
+def plan_adaptation(run: Run, manifest: Manifest, view: str, settings: AdaptSettings) -> Plan:
     """Choose the method and its rows, and check their files."""
     if speller(run.model.views)(view) in run.model.views:
         raise InputError(
@@ -134,20 +134,20 @@ def plan_lesson(run: Run, manifest: Manifest, view: str, settings: AdaptSettings
     else:
         rows = [row for row in rows if row.event in taught]
     readable_rows(Manifest(manifest.path, rows + teachers))
-    return Lesson(view, method, rows, teachers, len(target.rows))
+    return Plan(view, method, rows, teachers, len(target.rows))
 
 
-def _taught(run: Run, lesson: Lesson, runtime: Runtime) -> tuple[Tensor | None, Tensor | None]:
+def _taught(run: Run, plan: Plan, runtime: Runtime) -> tuple[Tensor | None, Tensor | None]:
     """What each clip's prediction and features should be, as far as that is known."""
-    if lesson.rows[0].label:
-        return label_shares(lesson.rows, run.classes, METHODS[lesson.method].smoothing), None
-    if not lesson.teachers:
+    if plan.rows[0].label:
+        return label_shares(plan.rows, run.classes, METHODS[plan.method].smoothing), None
+    if not plan.teachers:
         return None, None
-    clips = run.clips(lesson.teachers, cache_bytes=0)
-    outputs = infer(run.model, clips, run.views_of(lesson.teachers), runtime)
-    by_event = indices_by([row.event for row in lesson.teachers])
+    clips = run.clips(plan.teachers, cache_bytes=0)
+    outputs = infer(run.model, clips, run.views_of(plan.teachers), runtime)
+    by_event = indices_by([row.event for row in plan.teachers])
     classes, features = (
-        torch.stack([table[by_event[row.event]].mean(0) for row in lesson.rows])
+        torch.stack([table[by_event[row.event]].mean(0) for row in plan.rows])
         for table in (outputs.probabilities, outputs.features)
     )
     return classes, features
@@ -162,37 +162,37 @@ def _rank(run: Run, method: Method, settings: AdaptSettings) -> int:
 
 
 def _target(
-    run: Run, lesson: Lesson, settings: AdaptSettings, runtime: Runtime, ask_starter: bool
+    run: Run, plan: Plan, settings: AdaptSettings, runtime: Runtime, ask_starter: bool
 ) -> adaptation.Target:
     """What is known of the newly added view's clips before it learns."""
-    view, prompts, plain = lesson.view, run.model.view_prompts, run.clips(lesson.rows)
-    epochs = METHODS[lesson.method].budget.schedule(settings, len(plain)).epochs
+    view, prompts, plain = plan.view, run.model.view_prompts, run.clips(plan.rows)
+    epochs = METHODS[plan.method].budget.schedule(settings, len(plain)).epochs
     start = infer(run.model, plain, [view] * len(plain), runtime).probabilities
-    taught = _taught(run, lesson, runtime)
+    taught = _taught(run, plan, runtime)
     target = adaptation.Target(view, plain, runtime, epochs, start, settings.diversity, *taught)
     second_opinion = target.classes
-    if second_opinion is None and ask_starter and prompts.start_from_starter(view, 1):
+    if second_opinion is None and ask_starter and prompts.start_warm(view, 1):
         second_opinion = target.outputs(run.model).probabilities
-        prompts.start_from_starter(view, 0)
+        prompts.start_warm(view, 0)
     target.familiarity = familiarity(start, second_opinion)
     return target
 
 
 def adapt(
     run: Run,
-    lesson: Lesson,
+    plan: Plan,
     settings: AdaptSettings,
     runtime: Runtime,
     checkpoints: Path | None = None,
     *,
     guarded: bool = True,
 ) -> None:
-    """Add the lesson's view to `run`, in place, starting from the joint prompt.
+    """Add the plan's view to `run`, in place, starting from the joint prompt.
 
     If `guarded`, a method that reads no labels is undone where it has plainly done harm.
     """
-    model, method, view = run.model, METHODS[lesson.method], lesson.view
-    runtime.say(f"Adapting to {lesson}.")
+    model, method, view = run.model, METHODS[plan.method], plan.view
+    runtime.say(f"Adapting to {plan}.")
     if settings.flip is None:
         settings = replace(settings, flip=run.settings.get("train", {}).get("flip"))
     torch.manual_seed(settings.seed)
@@ -200,16 +200,16 @@ def adapt(
     model.gradient_checkpointing = settings.checkpointing
     model.token_dropout = token_dropout(settings, method.token_dropout)
     may_start = method.updates and settings.starter is not False
-    target = _target(run, lesson, settings, runtime, may_start)
-    strangeness = 1 - target.familiarity
-    rate = method.budget.learning_rate * (strangeness + (1 - strangeness) * method.familiar_rate)
-    schedule = replace(method.budget, learning_rate=rate).schedule(settings, len(lesson.rows))
+    target = _target(run, plan, settings, runtime, may_start)
+    domain_gap = 1 - target.familiarity
+    rate = method.budget.learning_rate * (domain_gap + (1 - domain_gap) * method.familiar_rate)
+    schedule = replace(method.budget, learning_rate=rate).schedule(settings, len(plan.rows))
     objective = method.objective(model, target)
     guarded = guarded and not settings.shots
     saved = {p: p.detach().clone() for p in model.parameters() if guarded and p.requires_grad}
-    if may_start and strangeness > 0 and model.view_prompts.start_from_starter(view, strangeness):
-        runtime.say(f"{view} looks strange, so it begins from {strangeness:.0%} of the starter.")
-    clips = run.clips(lesson.rows, augmentation=augmentation(settings, run.classes))
+    if may_start and domain_gap > 0 and model.view_prompts.start_warm(view, domain_gap):
+        runtime.say(f"{view} looks strange, so it begins from {domain_gap:.0%} of the starter.")
+    clips = run.clips(plan.rows, augmentation=augmentation(settings, run.classes))
     stage = f"adapting {view}"
     reason = None
     if schedule.learning_rate == 0:
@@ -225,7 +225,7 @@ def adapt(
             parameter.data.copy_(values)
         runtime.say(f"Warning: {reason}, so {view} keeps the joint prompt.")
     model.backbone.requires_grad_(False)
-    run.metrics[stage] |= {"method": lesson.method, "undone": reason}
+    run.metrics[stage] |= {"method": plan.method, "undone": reason}
     run.metrics.pop("scores", None)
     run.settings[stage] = asdict(settings)
-    run.remember(footprint(lesson.rows + lesson.teachers))
+    run.remember(footprint(plan.rows + plan.teachers))

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import new_file, read_json
 from pov_prompts.data.manifest import Manifest
-from pov_prompts.errors import InputError, listed
-from pov_prompts.files import new_file, read_json
-from pov_prompts.runs.adapt import METHODS, adapt, plan_lesson
+from pov_prompts.runs.adapt import METHODS, adapt, plan_adaptation
 from pov_prompts.runs.evaluate import evaluate
 from pov_prompts.runs.rows import labelled, readable_rows, respelled
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings, split_names
-from pov_prompts.runs.starter import learn_starter
 from pov_prompts.runs.train import Training, rewrapped, source_rows, start_run
+from pov_prompts.runs.warm_start import learn_warm_start
 from pov_prompts.runs.workspace import identity
 from pov_prompts.training.runtime import Runtime
 
@@ -137,7 +137,7 @@ class Comparison:
 
     def _run(self, settings: TrainSettings) -> Iterator[Result]:
         study, run = self.study, self._trained(settings)
-        learn_starter(run, respelled(self.source, run.model).rows, settings, self.runtime)
+        learn_warm_start(run, respelled(self.source, run.model).rows, settings, self.runtime)
         for protocol, views in ((NO_DATA, study.targets), (UNSEEN, study.unseen)):
             with run.model.prompts_disabled():
                 yield from self._scored(run, protocol, "source only", views)
@@ -159,7 +159,7 @@ class Comparison:
     def _adapted(self, run: Run, view: str, settings: TrainSettings) -> Iterator[Result]:
         shared = ("batch_size", "accumulation", "checkpointing", "flip", "seed")
         base = AdaptSettings(**{name: getattr(settings, name) for name in shared})
-        synchronised = plan_lesson(run, self.train, view, base).method == "pairs"
+        synchronised = plan_adaptation(run, self.train, view, base).method == "pairs"
         for protocol, name, method in ADAPTED:
             if method == "pairs" and not synchronised:
                 continue
@@ -175,7 +175,7 @@ class Comparison:
             adapted = copy.deepcopy(run)
             # The baselines start from the stage 1 model, which has no prompts.
             with adapted.model.prompts_disabled() if method in BASELINES else nullcontext():
-                lesson = plan_lesson(run, self.train, view, options)
+                plan = plan_adaptation(run, self.train, view, options)
                 # Other people's methods are scored as they are, with no undoing of their harm.
-                adapt(adapted, lesson, options, self.runtime, guarded=METHODS[method].updates)
+                adapt(adapted, plan, options, self.runtime, guarded=METHODS[method].updates)
                 yield from self._scored(adapted, protocol, name, [view])

@@ -1,6 +1,5 @@
 """Box files for a manifest's videos."""
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -9,14 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.identity import file_stamps, job_hash
+from pov_prompts._utils.progress import say, track
 from pov_prompts.data.boxes import ROLES, Boxes, read_boxes, write_boxes
-from pov_prompts.data.footage import ROUNDING, stamp
-from pov_prompts.data.frame_folder import FrameFolder
 from pov_prompts.data.hands import choose_roles
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.data.row_video import open_row
-from pov_prompts.errors import InputError
-from pov_prompts.progress import say, track
+from pov_prompts.data.video.frame_folder import FrameFolder
+from pov_prompts.data.video.opening import open_row
+from pov_prompts.data.video.timing import ROUNDING
 from pov_prompts.runs.detector import Detector
 from pov_prompts.runs.rows import readable_rows
 
@@ -73,7 +73,7 @@ def detect(
     plans = [_plan(rows, rate, objects, facing) for rows in by_video.values()]
 
     detector = Detector(model)
-    weights = _stamps(Path(model)) if Path(model).is_dir() else (model, detector.version)
+    weights = file_stamps(Path(model)) if Path(model).is_dir() else (model, detector.version)
     searches = [_placed(plan, folder.resolve(), (weights, min_score)) for plan in plans]
     waiting = [search for search in searches if not search.file.exists()]
     if done := len(searches) - len(waiting):
@@ -116,14 +116,9 @@ def _plan(
     return Search(rows[0], rate, frames, [times[f] for f in frames], names, rows[0].view in facing)
 
 
-def _stamps(path: Path) -> list[int]:
-    return [stamp(file) for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-
-
 def _placed(search: Search, folder: Path, settings: object) -> Search:
     row = search.row
-    inputs = (settings, _stamps(row.video), row.fps, search)
-    digest = hashlib.blake2b(repr(inputs).encode(), digest_size=10).hexdigest()
+    digest = job_hash(settings, file_stamps(row.video), row.fps, search)
     return replace(search, file=folder / f"{row.video.stem[:48]}-{digest}.json")
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torchvision.ops import box_convert
 
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.hands import Candidates
-from pov_prompts.errors import InputError, listed
 
 FAMILIES = ("owlvit", "owlv2")
 """Those that score every box against every query."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.leaks import describe_leaks, find_leaks
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.errors import InputError, listed
 from pov_prompts.runs.rows import labelled, readable_rows, respelled
 from pov_prompts.runs.run import Run
 from pov_prompts.training.inference import Outputs, infer

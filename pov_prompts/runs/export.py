@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from pov_prompts.errors import InputError
-from pov_prompts.files import new_file
-from pov_prompts.losses import logits_of
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import new_file
+from pov_prompts.method.losses import logits_of
 from pov_prompts.runs.run import Run
 
 

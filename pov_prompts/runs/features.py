@@ -1,6 +1,5 @@
 """Clip features of a whole video, from a trained run."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -9,16 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike, refuse_existing
+from pov_prompts._utils.identity import job_hash
+from pov_prompts._utils.progress import say, track
+from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.data.dataset import sliding_clips
 from pov_prompts.data.leaks import content_hash
-from pov_prompts.data.video import open_video
-from pov_prompts.errors import InputError
-from pov_prompts.files import PathLike, refuse_existing
-from pov_prompts.progress import say, track
+from pov_prompts.data.video.opening import open_video
 from pov_prompts.runs.run import Run
 from pov_prompts.temporal.feature_files import read_notes, write_features
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.weights.snapshot import Snapshot
 
 
 def extract_all(
@@ -32,7 +32,7 @@ def extract_all(
     job = (Snapshot.of(run.model.state_dict()).fingerprint(), run.preprocessing, settings)
     waiting = {}
     for out, video in videos.items():
-        recipe = hashlib.sha256(repr((job, content_hash(video))).encode()).hexdigest()[:32]
+        recipe = job_hash(job, content_hash(video))
         if overwrite or read_notes(out).get("recipe") != recipe:
             waiting[out] = recipe
     refuse_existing(*(waiting or videos), overwrite=overwrite)

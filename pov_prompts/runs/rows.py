@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.checks import find_problems
 from pov_prompts.data.manifest import Manifest, Row, name_key
-from pov_prompts.errors import InputError, listed
-from pov_prompts.wrapper import PromptedModel
+from pov_prompts.model.prompted import PromptedModel
 
 MOST_PROBLEMS_SHOWN = 10
 

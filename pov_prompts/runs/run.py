@@ -6,18 +6,19 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike, new_files, read_json
+from pov_prompts._utils.identity import job_hash
 from pov_prompts.adapters.folder import FILES
+from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.manifest import Row
-from pov_prompts.errors import InputError
-from pov_prompts.files import PathLike, new_files, read_json
-from pov_prompts.loading import load_pretrained
-from pov_prompts.preprocessing import Preprocessing
-from pov_prompts.saving import write_model
+from pov_prompts.model.load import load_pretrained
+from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.model.save import write_model
 from pov_prompts.training.feed import Items
-from pov_prompts.training.loop import Objective, Schedule, derived_seed, fit
+from pov_prompts.training.loop import Objective, Schedule, fit
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.wrapper import PromptedModel
 
 RECORDS = ("settings", "metrics", "footprint")
 RUN_FILES = (*(f"{record}.json" for record in RECORDS), *FILES)
@@ -93,7 +94,7 @@ class Run:
         earlier = [
             entry.get("losses") for entry in self.metrics.values() if isinstance(entry, dict)
         ]
-        name = derived_seed(stage, replace(schedule, accumulation=1), earlier)
+        name = job_hash(stage, replace(schedule, accumulation=1), earlier)
         file = checkpoints and checkpoints / f"{name}.safetensors"
         losses = fit(objective, clips, schedule, runtime, title=stage, checkpoint=file)
         self.metrics[stage] = {"schedule": asdict(schedule), "losses": losses}

@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from pov_prompts.errors import InputError, listed
+from pov_prompts._utils.errors import InputError, listed
 
 _METHODS = ("pairs", "unlabelled", "labels", "paper", "infomax", "finetune", "tent", "shot", "aad")
 _RECIPES = resources.files("pov_prompts.runs") / "recipes"

@@ -9,25 +9,25 @@ from typing import Any
 import torch
 from torch import nn
 
-from pov_prompts.backbones import load_backbone
-from pov_prompts.backbones.load import TINY
+from pov_prompts._utils.errors import InputError
+from pov_prompts.backbones.catalogue import TINY
+from pov_prompts.backbones.origin import origin_of
+from pov_prompts.backbones.weights.install import new_classifier
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.errors import InputError
 from pov_prompts.hosts import host_of
-from pov_prompts.masking import MaskPrompts
-from pov_prompts.runs.plans import Budget, augmentation, token_dropout
+from pov_prompts.method.masking import MaskPrompts
+from pov_prompts.model.backbone import load_backbone
+from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.model.wrap import wrap_with_view_prompts
+from pov_prompts.runs.defaults import Budget, augmentation, token_dropout
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
-from pov_prompts.runs.starter import learn_starter
+from pov_prompts.runs.warm_start import learn_warm_start
 from pov_prompts.training.objectives import LearnActions, LearnViews
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.weights.install import new_classifier
-from pov_prompts.weights.origin import origin_of
-from pov_prompts.wrapper import PromptedModel
-from pov_prompts.wrapping import wrap_with_view_prompts
 
 FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200)
 FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50)
@@ -186,5 +186,5 @@ def train(
     if settings.stage == "all":
         training.learn_actions(run, checkpoints)
     training.learn_views(run, checkpoints)
-    learn_starter(run, training.rows, settings, runtime, checkpoints)
+    learn_warm_start(run, training.rows, settings, runtime, checkpoints)
     return run

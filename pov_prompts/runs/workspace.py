@@ -1,15 +1,15 @@
 """A long job's output folder, with the checkpoints from which the same command goes on."""
 
-import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import refuse_existing
+from pov_prompts._utils.identity import job_hash
 from pov_prompts.data.manifest import Row
-from pov_prompts.errors import InputError
-from pov_prompts.files import refuse_existing
 from pov_prompts.runs.run import RUN_FILES, Run
 from pov_prompts.training.runtime import Runtime
 
@@ -18,11 +18,12 @@ UNFINISHED = ".unfinished"
 
 def identity(recipe: object, rows: Sequence[Row]) -> str:
     """A name that changes with the recipe, the rows or their files' sizes, but not their folder."""
-    digest = hashlib.sha256(repr(recipe).encode())
-    for row in rows:
+
+    def described(row: Row) -> tuple[Row, list[int]]:
         sizes = [file.stat().st_size for file in (row.video, row.boxes) if file]
-        digest.update(repr((replace(row, video=Path(row.video.name), boxes=None), sizes)).encode())
-    return digest.hexdigest()[:16]
+        return replace(row, video=Path(row.video.name), boxes=None), sizes
+
+    return job_hash(recipe, [job_hash(described(row)) for row in rows])
 
 
 @dataclass

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import Nodes, interpolate
 from pov_prompts.temporal.model import TemporalModel
 from pov_prompts.temporal.moments import decode_moments
 from pov_prompts.temporal.samples import Sample
-from pov_prompts.temporal.segments import Segment, runs, steady_labels, without
+from pov_prompts.temporal.segments import Segment, runs, viterbi_decode, without
 from pov_prompts.temporal.tasks import WINDOW, Action, paired
 
 CHANGE_PENALTY = 0.2  # log-probability times seconds
@@ -32,7 +32,7 @@ def segment(model: TemporalModel, features: Features) -> np.ndarray:
     mask = torch.ones(logits.shape[:2], dtype=torch.bool)
     nodes = Nodes.regular(logits.log_softmax(2), mask, model.config.node_seconds)
     evidence = interpolate(nodes, torch.from_numpy(features.times).float()[None])[0]
-    return steady_labels(evidence.numpy(), CHANGE_PENALTY / features.spacing)
+    return viterbi_decode(evidence.numpy(), CHANGE_PENALTY / features.spacing)
 
 
 @torch.no_grad()

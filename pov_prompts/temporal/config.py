@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pov_prompts.errors import InputError, listed
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.segments import Segment
 
 MAX_ACTIONS = 5000

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from pov_prompts.errors import InputError, listed
-from pov_prompts.files import PathLike, new_file
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import PathLike, new_file
 
 FORMAT_VERSION = 1
 SUFFIXES = (".npy", ".npz", ".safetensors")

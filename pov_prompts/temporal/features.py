@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from pov_prompts.errors import InputError, brief, listed
-from pov_prompts.files import PathLike
+from pov_prompts._utils.errors import InputError, brief, listed
+from pov_prompts._utils.files import PathLike
 from pov_prompts.temporal.feature_files import DAMAGE, read_arrays
 
 MAX_HOURS = 100

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.clustering import spectral
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import Nodes

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from pov_prompts.errors import InputError, listed
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.backbones import BACKBONES
 from pov_prompts.temporal.backpack import Backpack
 from pov_prompts.temporal.baselines import Baselines

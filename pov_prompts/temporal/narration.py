@@ -74,12 +74,16 @@ class Narration(Task):
         ]
 
     def loss(self, output: Tensor, levels: list[Nodes], batch: Sample) -> Tensor:
-        nodes, told = levels[0], batch["present"] != IGNORE
-        gap = (nodes.times[nodes.mask][:, None] - batch["times"][told]).abs()
-        same_video = nodes.mask.nonzero()[:, :1] == told.nonzero()[:, 0]
+        nodes, narrated = levels[0], batch["present"] != IGNORE
+        gap = (nodes.times[nodes.mask][:, None] - batch["times"][narrated]).abs()
+        same_video = nodes.mask.nonzero()[:, :1] == narrated.nonzero()[:, 0]
         near = gap <= max(NEAR_SECONDS, self.config.node_seconds / 2)
-        narrations = batch["narrations"][told]
-        sentences = narrations.unique(dim=0, return_inverse=True)[1] if told.any() else told[told]
+        narrations = batch["narrations"][narrated]
+        sentences = (
+            narrations.unique(dim=0, return_inverse=True)[1]
+            if narrated.any()
+            else narrated[narrated]
+        )
         total = alignment_loss(
             output[nodes.mask], self.text(narrations), same_video & near, sentences
         )

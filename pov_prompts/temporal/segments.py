@@ -39,7 +39,7 @@ def without(segments: Sequence[Segment], label: Hashable) -> list[Segment]:
     return [segment for segment in segments if segment.label != label]
 
 
-def steady_labels(evidence: NDArray, penalty: float) -> NDArray:
+def viterbi_decode(evidence: NDArray, penalty: float) -> NDArray:
     """The labels with the most `evidence: [T, K]` in all, when each change costs `penalty`."""
     totals = evidence.astype(float)
     for row in range(1, len(totals)):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from pov_prompts.errors import InputError, listed
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.clustering import kmeans, spectral, spread
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import smooth

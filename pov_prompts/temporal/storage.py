@@ -10,10 +10,10 @@ import torch
 from huggingface_hub.dataclasses import validate_typed_dict
 from huggingface_hub.errors import StrictDataclassError
 
-from pov_prompts.adapters.folder import read_tensors, write_tensors
-from pov_prompts.adapters.hub import Source, upload
-from pov_prompts.errors import InputError, brief, listed
-from pov_prompts.files import MAX_CONFIG_BYTES, PathLike, new_files, read_json
+from pov_prompts._utils.errors import InputError, brief, listed
+from pov_prompts._utils.files import MAX_CONFIG_BYTES, PathLike, new_files, read_json
+from pov_prompts._utils.hub import Source, upload
+from pov_prompts._utils.tensors import read_tensors, write_tensors
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.model import TemporalModel
 

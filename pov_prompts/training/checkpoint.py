@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from pov_prompts.adapters.folder import read_tensors, write_tensors
-from pov_prompts.errors import InputError
-from pov_prompts.files import new_file
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import new_file
+from pov_prompts._utils.tensors import read_tensors, write_tensors
 
 
 def _changing(objective: nn.Module) -> dict[str, Tensor]:

@@ -8,13 +8,13 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.progress import track
 from pov_prompts.data.dataset import ClipDataset
-from pov_prompts.errors import InputError
-from pov_prompts.hosts.int8 import int8_layers
-from pov_prompts.progress import track
+from pov_prompts.kernels.int8 import int8_layers
+from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.feed import feed
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.wrapper import PromptedModel
 
 BATCH_PIXELS = 2**21
 """About how many pixels go through the model at once."""

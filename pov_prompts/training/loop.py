@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pov_prompts.errors import InputError, TrainingError
-from pov_prompts.progress import track
+from pov_prompts._utils.errors import InputError, TrainingError
+from pov_prompts._utils.progress import track
 from pov_prompts.training.checkpoint import restore_checkpoint, save_checkpoint
 from pov_prompts.training.feed import Items, Key, feed
 from pov_prompts.training.runtime import Runtime

@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from pov_prompts.losses import logits_of, view_tuning_loss
+from pov_prompts.method.losses import logits_of, view_tuning_loss
+from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.inference import model_input
 from pov_prompts.training.loop import Objective, Schedule
-from pov_prompts.wrapper import PromptedModel
 
 LEAST_HEAD_RATE = 1e-3
 

@@ -10,9 +10,9 @@ from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 from accelerate.utils import send_to_device
 
-from pov_prompts import progress
-from pov_prompts.errors import InputError, listed
-from pov_prompts.hosts.int8 import has_int8
+from pov_prompts._utils import progress
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.kernels.int8 import has_int8
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 

@@ -8,10 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.boxes import Boxes, read_boxes, write_boxes
 from pov_prompts.data.importers.detections import COLUMNS, boxes_from_100doh
 from pov_prompts.data.transforms import Augmentation, Transform
-from pov_prompts.errors import InputError
 from tests.clips import write_csv
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=80)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data import checks
 from pov_prompts.data.checks import describe_leaks, find_leaks, find_problems, footprint
 from pov_prompts.data.manifest import Manifest, Row, read_manifest
 from pov_prompts.data.splits import split_rows
-from pov_prompts.errors import InputError
 from tests.clips import numbered_frames, write_csv, write_dataset, write_frames, write_video
 
 

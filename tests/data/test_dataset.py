@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.boxes import Boxes, write_boxes
 from pov_prompts.data.dataset import ClipDataset, sliding_clips
 from pov_prompts.data.manifest import Row, read_manifest
 from pov_prompts.data.transforms import Augmentation
-from pov_prompts.errors import InputError
 from tests.clips import frame_numbers, numbered_frames, write_dataset, write_frames, write_video
 
 SIZE = (32, 48)
@@ -128,7 +128,7 @@ def test_a_folder_is_cached_until_a_picture_is_edited(tmp_path, monkeypatch, aug
     clips = ClipDataset(rows, 3, SIZE, augmentation=augmentation)
     first = seeded(clips, 0)["clip"]
     with monkeypatch.context() as patch:
-        patch.delattr("pov_prompts.data.frame_folder._load")
+        patch.delattr("pov_prompts.data.video.frame_folder._load")
         assert torch.equal(seeded(clips, 0)["clip"], first)
     write_frames(tmp_path, numbered_frames(1, first=9), first=1)
     assert frame_numbers(seeded(clips, 0)["clip"]) == [0, 9, 2]
@@ -140,7 +140,7 @@ def test_a_file_is_opened_and_sought_once_for_all_its_segments(video, monkeypatc
     for index in clips.decoding_order():
         found[index] = frame_numbers(clips[index]["clip"])
         monkeypatch.setattr("av.open", None)
-        monkeypatch.setattr("pov_prompts.data.video_file.VideoFile._seek", None)
+        monkeypatch.setattr("pov_prompts.data.video.file.VideoFile._seek", None)
     assert found == {0: [13, 16], 1: [1, 4], 2: [19, 22], 3: [7, 10]}
 
 
@@ -176,7 +176,7 @@ def test_workers_do_not_hang(tmp_path, method):
 def test_what_a_worker_decodes_serves_the_next_epoch(video, monkeypatch, method):
     clips = ClipDataset([Row(video)], 4, SIZE, augmentation=TIME_ONLY)
     list(loader(clips, method, 1))
-    monkeypatch.delattr("pov_prompts.data.video.open_video")
+    monkeypatch.delattr("pov_prompts.data.video.opening.open_video")
     assert [number // 45 for number in frame_numbers(clips[0]["clip"])] == [0, 1, 2, 3]
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.boxes import read_boxes
 from pov_prompts.data.checks import find_leaks, find_problems, footprint
 from pov_prompts.data.demo import write_demo
 from pov_prompts.data.manifest import read_manifest
-from pov_prompts.data.video import open_video
-from pov_prompts.errors import InputError
+from pov_prompts.data.video.opening import open_video
 
 SMALL = {"train_repeats": 1, "test_repeats": 1, "num_frames": 4}
 

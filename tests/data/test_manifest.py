@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data import table
 from pov_prompts.data.manifest import Row, parse_manifest, read_manifest, write_manifest
-from pov_prompts.errors import InputError
 
 CLEAN = "video,view,label,start,end\nclips/a.mp4,front,NA,1.5,62.25\nclips/b.mp4,side,007,,\n"
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)

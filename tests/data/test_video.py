@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from pov_prompts.data.footage import sample_times
-from pov_prompts.data.video import open_video
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
+from pov_prompts.data.video.opening import open_video
+from pov_prompts.data.video.timing import sample_times
 from tests.clips import frame_numbers, numbered_frames, write_frames, write_video
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=25)

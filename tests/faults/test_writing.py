@@ -12,8 +12,8 @@ import pytest
 from safetensors import safe_open
 
 from pov_prompts import InputError, load_pretrained, temporal
+from pov_prompts._utils.files import PARTIAL, finish_moves, new_file, new_files
 from pov_prompts.data.hands import Candidates
-from pov_prompts.files import PARTIAL, finish_moves, new_file, new_files
 from tests.clips import write_csv, write_dataset
 from tests.conftest import TINY, cli
 from tests.faults.forks import error_of, fill_disk, forked

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.boxes import read_boxes
 from pov_prompts.data.hands import Candidates, choose_roles
 from pov_prompts.data.manifest import read_manifest
-from pov_prompts.data.video import open_video
-from pov_prompts.errors import InputError
+from pov_prompts.data.video.opening import open_video
 from pov_prompts.runs.detector import Detector
 from tests.clips import frame_numbers, numbered_frames, write_csv, write_frames, write_video
 from tests.conftest import cli

@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal import Features
 from pov_prompts.temporal.feature_files import write_features
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pov_prompts.temporal import Segment, metrics
-from pov_prompts.temporal.segments import labels_at, runs, steady_labels
+from pov_prompts.temporal.segments import labels_at, runs, viterbi_decode
 
 
 def digits(text):
@@ -89,4 +89,4 @@ def test_steady_labels_equal_exhaustive_search(seed):
     def total(labels):
         return evidence[range(6), labels].sum() - 0.8 * np.count_nonzero(np.diff(labels))
 
-    assert tuple(steady_labels(evidence, 0.8)) == max(product(range(3), repeat=6), key=total)
+    assert tuple(viterbi_decode(evidence, 0.8)) == max(product(range(3), repeat=6), key=total)

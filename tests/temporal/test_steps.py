@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import gtea
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal import Features, find_steps
 from pov_prompts.temporal.clustering import LANDMARKS, kmeans, spectral
 from pov_prompts.temporal.steps import METHODS

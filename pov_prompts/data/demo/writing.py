@@ -7,13 +7,13 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike, new_files, refuse_existing
+from pov_prompts._utils.progress import track
 from pov_prompts.data.boxes import Boxes, box_file_text
 from pov_prompts.data.demo.cameras import FIXED_VIEWS, HEAD_VIEW, film, place_camera
 from pov_prompts.data.demo.scene import NOUNS, VERBS, stage
 from pov_prompts.data.manifest import Row, write_manifest
-from pov_prompts.errors import InputError
-from pov_prompts.files import PathLike, new_files, refuse_existing
-from pov_prompts.progress import track
 
 FPS = 12
 

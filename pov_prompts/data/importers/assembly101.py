@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.importers.common import companion, first_present, frame_span, look_up
 from pov_prompts.data.leaks import SHARED_EVENTS
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table
-from pov_prompts.errors import InputError
 
 LABEL_FPS = 30
 """The rate of the labels and of extracted frames. The videos have twice as many."""

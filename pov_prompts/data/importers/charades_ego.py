@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.progress import say
 from pov_prompts.data.importers.common import first_present
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table, open_text
-from pov_prompts.errors import InputError, listed
-from pov_prompts.progress import say
 
 FRAME_FPS = 24
 _ID_LENGTH = 5

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from pov_prompts.errors import InputError
+from pov_prompts._utils.errors import InputError
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.boxes import ROLES, Boxes
-from pov_prompts.data.footage import Size
 from pov_prompts.data.table import Table
-from pov_prompts.errors import InputError
+from pov_prompts.data.video.timing import Size
 
 COLUMNS = ("x1", "y1", "x2", "y2", "score", "contact", "offset", "dx", "dy", "side")
 _SCORE, _CONTACT, _OFFSET, _DX, _DY, _SIDE = range(4, 10)

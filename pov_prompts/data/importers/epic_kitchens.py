@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.data.importers.common import companion, first_present, look_up
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table
-from pov_prompts.errors import InputError
 
 VIEW = "head"
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.progress import say
 from pov_prompts.data.manifest import Row
-from pov_prompts.errors import InputError, listed
-from pov_prompts.progress import say
 
 VIDEOS = (
     ".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",

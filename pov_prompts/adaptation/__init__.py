@@ -1,0 +1,1 @@
+"""Adding a camera to a model."""

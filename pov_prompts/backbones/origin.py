@@ -1,0 +1,55 @@
+"""Where a backbone came from, which lets an adapter name its base and hold only what changed."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from huggingface_hub.dataclasses import strict
+from torch import nn
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.backbones.weights.snapshot import Snapshot
+from pov_prompts.hosts.registry import without_peft
+
+ATTRIBUTE = "pov_prompts_origin"
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+@strict
+@dataclass
+class Base:
+    """How to get the backbone back.
+
+    Attributes:
+        architecture: `library/name`, or a built-in name.
+        options: The sizes of a transformers model.
+        weights: A name for `load_backbone`, never a path; None if the adapter's folder has them.
+    """
+
+    architecture: str
+    options: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    revision: str | None = None
+    subfolder: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in (self.architecture, self.weights, self.revision):
+            if name is not None and not _NAME.fullmatch(name):
+                raise InputError(f"{name!r} is not the name of a model.")
+        if self.subfolder and not all(map(_NAME.fullmatch, self.subfolder.split("/"))):
+            raise InputError(f"{self.subfolder!r} is not a folder of a repository.")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What `load_backbone` notes on a model. `snapshot` is of the weights that `base` gives."""
+
+    base: Base
+    preprocessing: Preprocessing
+    classes: list[str] | None
+    snapshot: Snapshot
+
+
+def origin_of(backbone: nn.Module) -> Origin | None:
+    return getattr(without_peft(backbone), ATTRIBUTE, None)

@@ -1,0 +1,58 @@
+"""What a backbone expects of its pixels."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pov_prompts._utils.errors import InputError
+
+MAX_FRAMES = 512
+MAX_SIDE = 2048
+MAX_PIXELS = 2**26
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A backbone's clip shape and pixel statistics.
+
+    Attributes:
+        num_frames: Frames in a clip.
+        size: Height and width.
+        mean: Per channel, for pixels scaled to 0-1.
+        std: Likewise.
+        layout: The order of the backbone's input axes, `"BCTHW"` or `"BTCHW"`.
+    """
+
+    num_frames: int
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    layout: str = "BCTHW"
+
+    def __post_init__(self) -> None:
+        for name, kind in (("size", int), ("mean", float), ("std", float)):
+            object.__setattr__(self, name, tuple(map(kind, getattr(self, name))))
+        frames, (height, width) = self.num_frames, self.size
+        fits = 1 <= frames <= MAX_FRAMES and all(1 <= side <= MAX_SIDE for side in self.size)
+        if not (isinstance(frames, int) and fits and frames * height * width <= MAX_PIXELS):
+            raise InputError(
+                f"A clip may have 1 to {MAX_FRAMES} frames, sides of 1 to {MAX_SIDE} and "
+                f"{MAX_PIXELS:,} pixels in all, but got {frames} frames of {height}x{width}."
+            )
+        if len(self.mean) != 3 or len(self.std) != 3 or not min(self.std) > 0:
+            raise InputError("mean and std need three values each, and std must be positive.")
+        if self.layout not in ("BCTHW", "BTCHW"):
+            raise InputError(f"The layout must be 'BCTHW' or 'BTCHW', not {self.layout!r}.")
+
+    def __call__(self, clips: Tensor) -> Tensor:
+        """Turn uint8 `[B, T, C, H, W]` clips of the right size into the backbone's input."""
+        expected = (self.num_frames, len(self.mean), *self.size)
+        if clips.dtype != torch.uint8 or clips.shape[1:] != expected:
+            raise InputError(
+                f"Expected uint8 clips [B, T, C, H, W] = {('B', *expected)}, "
+                f"but got {clips.dtype} {tuple(clips.shape)}."
+            )
+        mean, std = torch.tensor([self.mean, self.std], device=clips.device)[..., None, None]
+        pixels = torch.addcmul(-mean / std, clips, 1 / (255 * std))
+        return pixels.permute(*("BTCHW".index(axis) for axis in self.layout))

@@ -1,0 +1,41 @@
+"""Names for a backbone's tensors that stay the same under peft and `torch.compile`."""
+
+import copy
+import re
+from collections.abc import Collection
+
+from torch import Tensor, nn
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts.hosts.registry import without_peft
+
+_WRAPPERS = re.compile(r"\b(base_layer|_orig_mod|modules_to_save\.[^.]+)\.|(?<=lora_[AB]\.)[^.]+\.")
+
+
+def is_lora(name: str) -> bool:
+    return ".lora_" in f".{name}"
+
+
+def named_weights(model: nn.Module) -> dict[str, Tensor]:
+    """The parameters and stored buffers, each once, under the names that the bare host gives."""
+    weights: dict[str, Tensor] = {}
+    seen = set()
+    for path, tensor in without_peft(model).state_dict(keep_vars=True).items():
+        if not isinstance(tensor, Tensor) or id(tensor) in seen or "original_module." in path:
+            continue
+        seen.add(id(tensor))
+        name = _WRAPPERS.sub("", path)
+        if weights.setdefault(name, tensor) is not tensor:
+            raise InputError(
+                f"Several peft adapters hold {name}. Keep one, or save them with peft itself."
+            )
+    return weights
+
+
+def share_weights(backbone: nn.Module, *, except_for: Collection[str] = ()) -> nn.Module:
+    """A second backbone on the same weight tensors, which takes no more memory.
+
+    It can be given its own head and LoRA layers. The tensors named in `except_for` are copied.
+    """
+    shared = (tensor for name, tensor in named_weights(backbone).items() if name not in except_for)
+    return copy.deepcopy(backbone, {id(tensor): tensor for tensor in shared})

@@ -1,0 +1,42 @@
+"""`train`: from a manifest to a run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pov_prompts.cli import options
+from pov_prompts.cli.options import with_settings
+from pov_prompts.runs.settings import TrainSettings
+
+
+@with_settings(TrainSettings)
+def train(
+    manifest: options.ManifestPath,
+    out: options.OutFolder,
+    settings: TrainSettings,
+    test: Annotated[Path | None, typer.Option(help="A manifest to score the run on.")] = None,
+    overwrite: options.Overwrite = False,
+    tracker: options.Tracker = None,
+    precision: options.Precision = "auto",
+    workers: options.Workers = None,
+) -> None:
+    """Train a backbone and view prompts. If it is stopped, the same command goes on from there."""
+    from pov_prompts.data.manifest import read_manifest
+    from pov_prompts.report.tables import print_scores
+    from pov_prompts.runs.evaluate import evaluate
+    from pov_prompts.runs.rows import labelled, readable_rows
+    from pov_prompts.runs.train import source_rows, train
+    from pov_prompts.runs.workspace import job_in
+
+    with job_in(out, overwrite, precision, workers, tracker) as job:
+        source = source_rows(read_manifest(manifest), settings)
+        held_out = read_manifest(test) if test else None
+        if held_out:
+            readable_rows(labelled(held_out))
+        run = train(source, settings, job.runtime, job.checkpoints(settings.job(), source.rows))
+        if held_out:
+            run.metrics["scores"] = evaluate(run, held_out, job.runtime).scores
+        job.save(run)
+    if held_out and job.runtime.rank == 0:
+        print_scores(run.metrics["scores"])

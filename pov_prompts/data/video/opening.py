@@ -1,0 +1,70 @@
+"""Opening a video, whichever way it is stored."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.video.file import VideoFile
+from pov_prompts.data.video.frame_folder import FrameFolder
+from pov_prompts.data.video.timing import Footage, stamp
+
+
+def open_video(path: PathLike, fps: float | None = None) -> Footage:
+    """Open a video file, or a folder of frames whose numbers count at `fps`, for a `with` block."""
+    path = Path(path)
+    stamp(path)
+    if path.is_dir():
+        return FrameFolder(path, fps)
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty (0 bytes).")
+    return VideoFile(path)
+
+
+@contextmanager
+def open_row(row: Row) -> Iterator[Footage]:
+    """Open a manifest row's video. An error inside the block names the row."""
+    try:
+        with open_video(row.video, row.fps) as video:
+            yield video
+    except InputError as error:
+        raise InputError(row.locate(error)) from None
+
+
+class LastVideo:
+    """Keeps the last video file open, to decode its next segment from where this one ended.
+
+    A video is lent to one thread at a time, and never to another process.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[object, Footage]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LastVideo, ()
+
+    def __del__(self) -> None:
+        for _, video in self._idle:
+            video.close()
+
+    @contextmanager
+    def open(self, path: Path, fps: float | None) -> Iterator[Footage]:
+        key = (os.getpid(), path, fps, stamp(path))
+        try:
+            last, video = self._idle.pop()
+        except IndexError:
+            last, video = key, open_video(path, fps)
+        if last != key:
+            video.close()
+            video = open_video(path, fps)
+        try:
+            yield video
+        except BaseException:
+            video.close()
+            raise
+        if isinstance(video, VideoFile):
+            self._idle.append((key, video))

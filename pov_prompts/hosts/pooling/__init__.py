@@ -1,0 +1,1 @@
+"""The one pooling-attention step that serves every MViT."""

@@ -1,0 +1,107 @@
+"""Running layers faster on the CPU, above all on x86.
+
+- PyTorch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors; oneDNN
+  takes half the time. In bfloat16, calling oneDNN directly saves a pass over the output.
+- Without AMX, fused attention in bfloat16 takes three times as long as two matrix products.
+
+Only the functions are redirected. The host's modules are still called, with their hooks and LoRA.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from pov_prompts.kernels.int8 import int8_linear
+
+_AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+_MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
+# A block's tensors are up to six times its input. Together they must stay under about 64 MB.
+_MOST_VALUES = 650_000
+_FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        return _linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        rows = grad.reshape(-1, grad.shape[-1])
+        linear: Any = _Linear.apply if grad.dtype == torch.float32 else F.linear
+        return (
+            linear(rows, weight.T, None).view(*grad.shape[:-1], -1) if for_x else None,
+            linear(rows.T, x.reshape(len(rows), -1).T, None) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
+def cpu_pieces(tokens: Tensor) -> Sequence[Tensor]:
+    """Cut up a large batch: malloc returns large amounts to the system, and refilling is slow."""
+    if torch.compiler.is_compiling() or not tokens.is_cpu or tokens.numel() <= _MOST_VALUES:
+        return [tokens]
+    return tokens.split(max(1, _MOST_VALUES // tokens[0].numel()))
+
+
+def prefers_plain_attention(q: Tensor, k: Tensor) -> bool:
+    slow = q.is_cpu and q.dtype == k.dtype == torch.bfloat16 and _AVAILABLE and not _HAS_AMX
+    return slow and q.numel() // q.shape[-1] * k.shape[-2] <= _MOST_SCORES
+
+
+def plain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Unscaled attention over `[B, heads, N, d]`."""
+    return (q @ k.mT).softmax(-1) @ v
+
+
+def _onednn_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
+    """The type that this linear layer computes in, if oneDNN should take it."""
+    types = (torch.float32, torch.bfloat16) if _HAS_BFLOAT16 else (torch.float32,)
+    if not all(type(t) in (Tensor, nn.Parameter) and t.dtype in types for t in (x, weight)):
+        return None
+    if not torch.backends.mkldnn.enabled or x.numel() * len(weight) < _FEWEST_PRODUCTS:
+        return None
+    if torch.is_autocast_enabled("cpu"):
+        return dtype if (dtype := torch.get_autocast_dtype("cpu")) in types else None
+    return x.dtype if x.dtype == weight.dtype else None
+
+
+class _Redirect(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear and not kwargs and (dtype := _onednn_dtype(*args[:2])):
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
+            if (output := int8_linear(x, weight, bias, dtype)) is not None:
+                return output
+            return _Linear.apply(*(t if t is None else t.to(dtype) for t in (x, weight, bias)))
+        if func is F.scaled_dot_product_attention and len(args) == 3:
+            q, k, v = args
+            extras = (value for name, value in kwargs.items() if name != "scale")
+            if prefers_plain_attention(q, k) and not any(
+                isinstance(x, Tensor) or x for x in extras
+            ):
+                return plain_attention(q, k * (kwargs.get("scale") or q.shape[-1] ** -0.5), v)
+        return func(*args, **kwargs)
+
+
+def fast_kernels(tokens: Tensor) -> AbstractContextManager[Any]:
+    """A context for running layers on `tokens`. It does nothing off the CPU, or under tracing."""
+    if torch.compiler.is_compiling() or not (_AVAILABLE and tokens.is_cpu):
+        return nullcontext()
+    traced = torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    return nullcontext() if traced else _Redirect()

@@ -1,0 +1,50 @@
+"""Keeping less for the backward pass than autograd would."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from pov_prompts.kernels.cpu import fast_kernels
+
+
+def _runs_eager_backward(x: Tensor) -> bool:
+    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return torch.is_grad_enabled() and x.requires_grad and not traced
+
+
+def recomputed(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Call `function`, keep only its inputs, and call it again in the backward pass."""
+    if not _runs_eager_backward(inputs[0]):
+        return function(*inputs)
+
+    def run(*inputs: Tensor) -> Tensor:
+        with fast_kernels(inputs[0]):  # The second call must take the same kernels as the first.
+            return function(*inputs)
+
+    return checkpoint(run, *inputs, use_reentrant=False)
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, pool: Any) -> Tensor:
+        function: Any = F.max_pool3d if x.ndim == 5 else F.max_pool2d
+        geometry = (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
+        pooled, chosen = function(x, *geometry, return_indices=True)
+        ctx.grid = x.shape[2:]
+        ctx.save_for_backward(chosen.to(torch.int16 if ctx.grid.numel() <= 2**15 else torch.int32))
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        chosen, grad = (x.flatten(2).mT for x in (*ctx.saved_tensors, grad))
+        spread = grad.new_zeros(len(grad), ctx.grid.numel(), grad.shape[2])
+        return spread.scatter_add_(1, chosen.long(), grad).mT.unflatten(2, ctx.grid), None
+
+
+def max_pool(x: Tensor, pool: nn.MaxPool2d | nn.MaxPool3d) -> Tensor:
+    """`pool(x)`, keeping neither `x: [B, C, (T,) H, W]` nor 64-bit indices."""
+    return _MaxPool.apply(x, pool) if _runs_eager_backward(x) else pool(x)

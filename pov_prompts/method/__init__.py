@@ -1,0 +1,1 @@
+"""The method: prompts, bottleneck adapters, view heads, masking and losses."""

@@ -1,0 +1,230 @@
+"""View prompts: a few learned tokens for each camera, at some of a model's layers.
+
+Axes: `V` views, `P` tokens of a prompt, `D` width, `B` clips.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.method.bottlenecks import Bottlenecks
+
+View = str | int | Sequence[str | int | None] | Tensor | None
+"""One view for a batch, or one for each clip. None is the joint prompt."""
+
+MAX_VIEWS = 4096
+MAX_TOKENS = 1024
+MAX_RANK = 1024
+
+
+class JointPrompt(nn.Module):
+    """Combines the source views' prompts into one for a camera that has none of its own."""
+
+    MODES = ("mean", "sum")
+
+    def __init__(self, mode: str = "mean") -> None:
+        super().__init__()
+        if mode not in self.MODES:
+            raise InputError(f"Unknown joint prompt {mode!r}. Choose from {listed(self.MODES)}.")
+        self.mode = mode
+
+    def forward(self, prompts: Tensor) -> Tensor:
+        """`[V, P, D] -> [P, D]`"""
+        return prompts.mean(0) if self.mode == "mean" else prompts.sum(0)
+
+    def extra_repr(self) -> str:
+        return self.mode
+
+
+def _check_names(views: Sequence[str]) -> None:
+    if not 1 <= len(views) <= MAX_VIEWS:
+        raise InputError(f"There must be 1 to {MAX_VIEWS} views, not {len(views)}.")
+    if not all(isinstance(view, str) and view for view in views):
+        raise InputError(f"View names must be text that is not empty, but got {listed(views)}.")
+    if repeated := [view for view, count in Counter(views).items() if count > 1]:
+        raise InputError(f"There is already a view named {listed(repeated)}.")
+
+
+class ViewPrompts(nn.Module):
+    """Holds what each view owns: its prompts, and for some views a low-rank update.
+
+    Adding or dropping a view makes new parameters, so create the optimiser afterwards.
+
+    Attributes:
+        views: The names, in the order of their ids.
+        sources: The views that make up the joint prompt.
+        widths: For each layer that gets new prompts, their width.
+        tokens: For each of those layers, `[V, P, D]`.
+        starter: If any, a frozen update that no view applies, for new ones to begin from.
+    """
+
+    def __init__(
+        self,
+        views: Sequence[str],
+        widths: Mapping[int, int],
+        num_tokens: int = 2,
+        joint: JointPrompt | str = "mean",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        _check_names(views)
+        if not 1 <= num_tokens <= MAX_TOKENS:
+            raise InputError(f"num_tokens must be 1 to {MAX_TOKENS}, not {num_tokens}.")
+        if not 0 <= dropout < 1:
+            raise InputError(f"dropout must be from 0 to below 1, not {dropout}.")
+        self.views = list(views)
+        self.sources = list(views)
+        self.widths = dict(widths)
+        self.num_tokens = num_tokens
+        self.joint = JointPrompt(joint) if isinstance(joint, str) else joint
+        self.dropout = nn.Dropout(dropout)
+        self.updates: Bottlenecks | None = None
+        self.starter: Bottlenecks | None = None
+        self.tokens = nn.ParameterDict()
+        for layer, width in widths.items():
+            # Views start close together: the mean of unrelated tokens would be like none of them.
+            shared = 0.1 * torch.randn(num_tokens, width)
+            self.tokens[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
+
+    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
+        """Each layer's prompts `[B, P, D]`, and updates, for `view_ids: [B]`. Id `V` is joint."""
+        prompts = {
+            layer: self.dropout(self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids))
+            for layer in self.widths
+        }
+        if self.updates is None:
+            return prompts, []
+        owners = self.updates.owners
+        slots = [owners.index(v) if v in owners else len(owners) for v in (*self.views, "")]
+        chosen = view_ids.new_tensor(slots).index_select(0, view_ids)
+        # Looking at the slots would stall a GPU or a compiler, and DDP wants every table used.
+        may_skip = chosen.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        return prompts, [] if may_skip and (chosen == len(owners)).all() else self.updates(chosen)
+
+    @property
+    def owners(self) -> list[str]:
+        """The views that have an update."""
+        return [] if self.updates is None else self.updates.owners
+
+    def _with_joint(self, tokens: Tensor) -> Tensor:
+        sources = tokens
+        if self.sources != self.views:
+            sources = torch.stack([tokens[self.views.index(view)] for view in self.sources])
+        return torch.cat([tokens, self.joint(sources)[None]])
+
+    def _unknown(self, view: object) -> InputError:
+        return InputError(
+            f"Unknown view {view!r}. The views are {listed(self.views, 50)} (ids 0 to "
+            f"{len(self.views) - 1}). Choose one, add the view, or name none for the joint prompt."
+        )
+
+    def index(self, view: str | int | None) -> int:
+        """The id of a view; that of None, the joint prompt, is the number of views."""
+        if view is None:
+            return len(self.views)
+        if isinstance(view, str):
+            if view in self.views:
+                return self.views.index(view)
+        elif view in range(len(self.views)) and not isinstance(view, bool):
+            return int(view)
+        raise self._unknown(view)
+
+    def ids(self, view: View, batch_size: int) -> Tensor:
+        """Check `view`, and give its ids: `[1]` for a whole batch, `[B]`, or `[passes, B]`."""
+        device = self.tokens[str(min(self.widths))].device
+        if isinstance(view, Tensor):
+            self._check_ids(view)
+            ids = view.to(device, torch.long)
+        elif isinstance(view, str) or not hasattr(view, "__len__"):
+            ids = torch.tensor(self.index(view), device=device)
+        else:
+            ids = torch.tensor([self.index(one) for one in view], device=device)  # type: ignore[union-attr]
+        if ids.ndim == 0:
+            return ids[None]
+        if ids.ndim > 2 or ids.shape[-1] != batch_size:
+            raise InputError(
+                f"Got views of shape {tuple(ids.shape)} for {batch_size} clips. Give one view, or "
+                f"one for each clip, from {listed(self.views, 50)}."
+            )
+        return ids
+
+    def _check_ids(self, ids: Tensor) -> None:
+        if ids.is_floating_point() or ids.dtype == torch.bool:
+            raise InputError(f"A tensor of views must hold integer ids, not {ids.dtype}.")
+        known = (ids >= 0) & (ids < len(self.views))
+        if torch.compiler.is_compiling():
+            torch._assert_async(known.all(), "Unknown view id.")
+        elif not known.all():
+            raise self._unknown(ids[~known][0].item())
+
+    def owned_by(self, view: str) -> list[Tensor]:
+        """One view's slice of each parameter, detached; writing to it changes the view."""
+        owned = [tokens.detach()[self.index(view)] for tokens in self.tokens.values()]
+        if self.updates is not None and view in self.owners:
+            owned += [p.detach()[self.owners.index(view)] for p in self.updates.parameters()]
+        return owned
+
+    def add_view(self, name: str, *, source: bool = False) -> None:
+        _check_names([*self.views, name])
+        self._keep(list(range(len(self.views) + 1)))
+        self.views.append(name)
+        self.sources += [name] * source
+
+    def add_bottleneck(self, view: str, widths: Sequence[int], rank: int) -> None:
+        """Give a view an update at each layer, whose inputs have `widths`."""
+        view = self.views[self.index(view)]
+        if not 1 <= rank <= MAX_RANK or view in self.owners:
+            raise InputError(f"A view can have one update, of rank 1 to {MAX_RANK}.")
+        if self.updates is None:
+            self.updates = Bottlenecks(widths, rank).to(next(self.tokens.parameters()))
+        if rank != self.updates.rank:
+            raise InputError(f"This adapter's updates have rank {self.updates.rank}, not {rank}.")
+        self.updates.add(view)
+
+    def keep_as_warm_start(self, view: str) -> None:
+        """Drop the only view that owns an update, and keep that update as the starter."""
+        assert self.updates is not None and self.owners == [view]
+        self.starter, self.updates = self.updates.requires_grad_(False), None
+        self.drop_view(view)
+
+    @torch.no_grad()
+    def start_warm(self, view: str, strength: float) -> bool:
+        """Make a view's update `strength` times the starter, if there is one of its rank."""
+        if not (self.starter and self.updates and view in self.owners):
+            return False
+        if self.starter.rank != self.updates.rank:
+            return False
+        slot = self.owners.index(view)
+        for own, given in zip(self.updates.down, self.starter.down, strict=True):
+            own[slot] = given[0]
+        for own, given in zip(self.updates.up, self.starter.up, strict=True):
+            own[slot] = strength * given[0]
+        return True
+
+    def rename_view(self, old: str, new: str) -> None:
+        old = self.views[self.index(old)]
+        _check_names([new if view == old else view for view in self.views])
+        for names in (self.views, self.sources, self.owners):
+            names[:] = [new if view == old else view for view in names]
+
+    def drop_view(self, name: str) -> None:
+        dropped = self.index(name)
+        if self.sources == [self.views[dropped]]:
+            raise InputError(f"{name!r} is the joint prompt's only source, so it has to stay.")
+        self._keep([index for index in range(len(self.views)) if index != dropped])
+        name = self.views.pop(dropped)
+        if self.updates is not None and name in self.owners:
+            self.updates.drop(name)
+            self.updates = self.updates if self.owners else None
+        self.sources = [view for view in self.sources if view in self.views]
+
+    @torch.no_grad()
+    def _keep(self, ids: list[int]) -> None:
+        for layer, tokens in self.tokens.items():
+            self.tokens[layer] = nn.Parameter(self._with_joint(tokens)[ids], tokens.requires_grad)
+
+    def extra_repr(self) -> str:
+        return f"views={self.views}, num_tokens={self.num_tokens}"

@@ -1,0 +1,74 @@
+"""`load_backbone`: a video model from a library, a folder, the Hub or an earlier run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike
+from pov_prompts._utils.hub import Source
+from pov_prompts.backbones import catalogue
+from pov_prompts.backbones.origin import Base, origin_of
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.backbones.weights.install import count_classes, new_classifier
+from pov_prompts.backbones.weights.names import named_weights
+from pov_prompts.backbones.weights.snapshot import Snapshot
+from pov_prompts.hosts import host_of
+from pov_prompts.model.base import holds_adapter
+from pov_prompts.model.load import load_with_base
+
+
+def load_backbone(
+    name: PathLike,
+    *,
+    num_frames: int | None = None,
+    size: int | tuple[int, int] | None = None,
+    num_classes: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    pretrained: bool = True,
+    **hub_options: Any,
+) -> tuple[nn.Module, Preprocessing]:
+    """Get a video model, in eval mode, and the preprocessing that belongs to it.
+
+    Args:
+        name: `mvit-tiny`; `torchvision/...`, `pytorchvideo/...` or `timm/...`; a folder or Hub
+            repository with a run, a VideoMAE, a ViViT or a DINOv2; or a PySlowFast checkpoint.
+        num_frames: By default the model's own. Position tables are resized to fit.
+        size: Height and width; likewise.
+        num_classes: If the head has another size, a new one takes its place.
+        mean: For pixels scaled to 0-1. Needed only if the source does not state it.
+        std: Likewise.
+        pretrained: False gives a library's architecture with random weights.
+        **hub_options: `revision`, `token`, `subfolder` and `local_files_only`.
+    """
+    if (mean is None) != (std is None):
+        raise InputError("Give both mean and std, or neither.")
+    statistics = None if mean is None or std is None else (mean, std)
+    source, snapshot = Source(os.fspath(name).removeprefix("transformers/"), **hub_options), None
+    if not pretrained:
+        built = catalogue.build(source.location, pretrained=False)
+        base = Base(built.architecture)
+    elif holds_adapter(source):
+        run, built = load_with_base(source)
+        run.merge_lora()
+        built.model, built.classes, origin = run.backbone, run.classes, origin_of(run.backbone)
+        assert origin is not None
+        base, snapshot = origin.base, origin.snapshot
+    else:
+        built, base = catalogue.published(source, statistics)
+
+    size, own = (size, size) if isinstance(size, int) else size, built.preprocessing
+    asked: dict[str, Any] = {"num_frames": num_frames, "size": size, "mean": mean, "std": std}
+    catalogue.refit(built, replace(own, **{k: v for k, v in asked.items() if v is not None}))
+    if snapshot and built.preprocessing != own:  # A run's base cannot give the refitted weights.
+        base, snapshot = Base(built.architecture, built.options), None
+    snapshot, host = snapshot or Snapshot.of(named_weights(built.model)), host_of(built.model)
+    if num_classes is not None and num_classes != count_classes(host):
+        new_classifier(host, num_classes)
+        built.classes = None
+    built.note_origin(base, snapshot)
+    return built.model, built.preprocessing

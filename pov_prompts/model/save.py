@@ -1,0 +1,86 @@
+"""From a wrapped model to an adapter's files."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.tensors import write_tensors
+from pov_prompts.adapters.card import Scores
+from pov_prompts.adapters.config import AdapterConfig
+from pov_prompts.adapters.folder import BACKBONE, Adapter
+from pov_prompts.backbones.origin import origin_of
+from pov_prompts.backbones.weights.lora import lora_scales
+from pov_prompts.backbones.weights.names import is_lora, named_weights
+from pov_prompts.backbones.weights.snapshot import Snapshot
+from pov_prompts.method.prompts import JointPrompt
+
+Wrapped = Any
+"""A `PromptedModel`, which calls this module and so is not imported by it."""
+
+
+def prompt_tensors(model: Wrapped) -> dict[str, Tensor]:
+    """The tensors that the wrapper adds to its backbone, under their names in an adapter."""
+    groups = {"views": model.view_prompts, "masks": model.masks}
+    return {
+        f"{group}.{name}": tensor
+        for group, module in groups.items()
+        if module is not None
+        for name, tensor in named_weights(module).items()
+    }
+
+
+def write_model(model: Wrapped, folder: Path, scores: Scores | None) -> None:
+    """Write the prompts, and each backbone tensor that trains or differs from the base.
+
+    A backbone from `load_backbone` also goes whole into a file of its own if its base cannot be
+    downloaded, or if most of it has changed; the adapter is then relative to that file.
+    """
+    prompts, masks = model.view_prompts, model.masks
+    if type(prompts.joint) is not JointPrompt:
+        raise InputError("An adapter can name only the built-in JointPrompt, not a subclass.")
+    lora = lora_scales(model.backbone)
+    weights = named_weights(model.backbone)
+    now, base_snapshot = Snapshot.of(weights), model.base_snapshot
+    added = {name for name in weights if is_lora(name)}
+    own = now.changed_since(base_snapshot) | added
+    own |= {name for name, tensor in weights.items() if tensor.requires_grad}
+
+    origin = origin_of(model.backbone)
+    base = origin.base if origin else None
+    if base is not None:
+        sizes = {name: tensor.numel() for name, tensor in weights.items()}
+        if 2 * sum(sizes[name] for name in own - added) > sum(sizes.values()):
+            base = replace(base, weights=None, revision=None, subfolder=None)
+            own = added
+        if base.weights is None:
+            base_snapshot = now
+            write_tensors({n: t for n, t in weights.items() if n not in added}, folder / BACKBONE)
+
+    config = AdapterConfig(
+        host=type(model.host).__name__,
+        fingerprint=base_snapshot.fingerprint(
+            without=own | set(filter(is_lora, base_snapshot.names))
+        ),
+        views=list(prompts.views),
+        sources=list(prompts.sources),
+        layers=list(prompts.widths),
+        widths=list(prompts.widths.values()),
+        num_tokens=prompts.num_tokens,
+        joint=prompts.joint.mode,
+        dropout=prompts.dropout.p,
+        update_views=list(prompts.owners),
+        update_rank=0 if prompts.updates is None else prompts.updates.rank,
+        starter_rank=0 if prompts.starter is None else prompts.starter.rank,
+        mask_size=None if masks is None else masks.size,
+        mask_kind=None if masks is None else masks.kind,
+        lora=lora,
+        classes=model.classes,
+        class_parts=model.class_parts,
+        preprocessing=model.preprocessing,
+        base=base,
+    )
+    tensors = prompt_tensors(model) | {f"backbone.{name}": weights[name] for name in own}
+    Adapter(config, tensors).write(folder, scores)

@@ -1,0 +1,115 @@
+"""Training, scoring and questioning temporal models, from files to files."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pov_prompts import temporal
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import PathLike, refuse_existing
+from pov_prompts._utils.progress import say
+from pov_prompts.temporal import Features, TemporalModel, storage
+from pov_prompts.temporal.config import parts
+from pov_prompts.temporal.manifest import read_videos
+from pov_prompts.temporal.text import DEFAULT_ENCODER, embed_sentences
+from pov_prompts.training.loop import Schedule
+from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, train
+
+
+def train_from_manifest(
+    manifest: PathLike,
+    out: PathLike,
+    tasks: Sequence[str] = ("segmentation",),
+    *,
+    rate: float | None = None,
+    backpack: PathLike | None = None,
+    schedule: Schedule = SCHEDULE,
+    augment: bool = True,
+    overwrite: bool = False,
+    **settings: Any,
+) -> TemporalModel:
+    """Train on a manifest of labelled segments and save the model. `settings` go to `Config`."""
+    refuse_existing(*(Path(out, name) for name in storage.FILES), overwrite=overwrite)
+    source = None if backpack is None else temporal.load(backpack)
+    encoder = settings.setdefault("text_encoder", DEFAULT_ENCODER) if "narration" in tasks else None
+    channels = source.config.input_size if source else None
+    videos = read_videos(manifest, rate=rate, text_encoder=encoder, channels=channels)
+    model = new_model(videos, tasks, source=source, seed=schedule.seed, **settings)
+    runtime = Runtime("float32")
+    losses = train(model, videos, schedule, runtime, augment=augment)
+    if runtime.rank == 0:
+        record = asdict(schedule) | {"augment": augment, "losses": losses}
+        temporal.save(model, out, training=record, overwrite=overwrite)
+    return model
+
+
+def load_model(location: PathLike) -> TemporalModel:
+    """Load a model onto the best device."""
+    return temporal.load(location).to(torch.accelerator.current_accelerator(True) or "cpu")
+
+
+def evaluate_manifest(
+    model: TemporalModel, manifest: PathLike, *, rate: float | None = None
+) -> dict[str, dict[str, dict[str, float]]]:
+    """Scores by task, method and metric."""
+    config = model.config
+    videos = read_videos(
+        manifest,
+        rate=rate,
+        text_encoder=_encoder(model) if "narration" in config.tasks else None,
+        channels=config.input_size,
+        pairs=len(config.label_sets) == 2,
+    )
+    names = {parts(action) for video in videos for action in video.actions}
+    unknown = sorted(" ".join(name) for name in names if list(name) not in config.actions)
+    if "activity" in config.tasks:
+        unknown += sorted({v.activity for v in videos if v.activity}.difference(config.activities))
+    if unknown and config.tasks != ["narration"]:
+        say(f"{manifest}: training never saw {listed(unknown)}. They count against the model.")
+    scores = evaluate(model, videos)
+    if missing := [task for task in config.tasks if task not in scores]:
+        say(f"{manifest} has no labels for {listed(missing)}.")
+    return scores
+
+
+def _encoder(model: TemporalModel) -> str:
+    model.task("narration")
+    if model.config.text_encoder is None:
+        raise InputError("The model names no text encoder. Give it sentence embeddings in Python.")
+    return model.config.text_encoder
+
+
+def answer(
+    model: TemporalModel,
+    features: Features,
+    *,
+    spans: Sequence[tuple[float, float]] = (),
+    queries: Sequence[str] = (),
+    step_names: Sequence[str] = (),
+    min_score: float = 0.3,
+) -> dict[str, list[dict[str, Any]]]:
+    """Like `temporal.predict`; also grounds `queries` and localises `step_names`, given as text."""
+    answers = temporal.predict(model, features, spans, min_score=min_score)
+    if queries or step_names:
+        vectors = embed_sentences([*queries, *step_names], _encoder(model))
+        found = temporal.candidates(model, features)
+        for query, vector in zip(queries, vectors, strict=False):
+            best = temporal.ground(model, found, vector)
+            answers.setdefault("grounding", []).extend(
+                s._replace(label=query)._asdict() for s in best
+            )
+        if step_names:
+            located = temporal.localise(model, found, vectors[len(queries) :])
+            answers["localisation"] = [
+                s._replace(label=step_names[s.label])._asdict() for s in located
+            ]
+    if not answers:
+        raise InputError(
+            f"The model's tasks, {listed(model.config.tasks)}, need a question: --span for "
+            "'action' and 'boundary', two of them for 'order', --query or --step for 'narration'."
+        )
+    return answers

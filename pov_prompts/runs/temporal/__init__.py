@@ -1,1 +1,0 @@
-"""Whole jobs on long videos: from files to a saved model, scores and answers."""

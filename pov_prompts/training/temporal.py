@@ -1,0 +1,124 @@
+"""Making a temporal model for some videos, and training it on all of its tasks at once."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.temporal.chunks import Chunks, collate_tasks
+from pov_prompts.temporal.config import Config, parts
+from pov_prompts.temporal.evaluation import evaluate
+from pov_prompts.temporal.model import TemporalModel
+from pov_prompts.temporal.samples import Sample, Video
+from pov_prompts.training.loop import Objective, Schedule, fit
+from pov_prompts.training.runtime import Runtime
+
+__all__ = ["SCHEDULE", "evaluate", "new_model", "train"]
+
+SCHEDULE = Schedule(epochs=120, batch_size=4, learning_rate=3e-3, weight_decay=0.05)
+
+_NEEDS = {
+    "activity": "an activity for the videos",
+    "narration": "sentence embeddings",
+    "next": "videos with two actions or more",
+    "order": "videos with two actions or more",
+    "boundary": "actions that start at least two nodes apart",
+}
+# What a new task may set for itself; the rest is fixed by the backbone that it inherits.
+_OWN = {"future", "fusion", "text_encoder", "thread_weight"}
+
+
+class MultiTask(Objective):
+    """The sum of the tasks' losses, each on its own batch."""
+
+    def __init__(self, model: TemporalModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batches: dict[str, Sample]) -> Tensor:
+        losses = []
+        for name, batch in batches.items():
+            output, levels = self.model(name, batch)
+            losses.append(self.model.task(name).loss(output, levels, batch))
+        if len(batches) < len(self.model.tasks):  # processes must all reach the same weights
+            losses += [0 * p.sum() for p in self.parameters() if p.requires_grad]
+        return torch.stack([loss.float() for loss in losses]).sum()
+
+
+def new_model(
+    videos: Sequence[Video],
+    tasks: Sequence[str] = ("segmentation",),
+    *,
+    source: TemporalModel | None = None,
+    backpack: bool = True,
+    seed: int = 0,
+    **settings: Any,
+) -> TemporalModel:
+    """An untrained model for the labels in `videos`, with its baselines fitted.
+
+    With `source`, it learns one new task from that model's backbone and, unless `backpack` is
+    off, its prototypes. `settings` are fields of `Config`.
+    """
+    tasks = list(dict.fromkeys(tasks))
+    actions = sorted({parts(action) for video in videos for action in video.actions})
+    if not tasks or not actions:
+        raise InputError("Training needs at least one task and one labelled segment.")
+    labels: dict[str, Any] = {
+        "actions": [list(action) for action in actions],
+        "activities": sorted({video.activity for video in videos if video.activity is not None}),
+        "text_size": max(0 if v.narrations is None else v.narrations.shape[1] for v in videos),
+    }
+    for name, known in (("activity", "activities"), ("narration", "text_size")):
+        if name in tasks and not labels[known]:
+            raise InputError(f"The {name} task needs {_NEEDS[name]}.")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        if source is None:
+            model = _fresh(videos, tasks, labels | settings)
+        elif len(tasks) > 1:
+            raise InputError(f"A backpack serves one new task at a time, not {listed(tasks)}.")
+        elif fixed := [
+            k for k in settings.keys() - _OWN if settings[k] != getattr(source.config, k)
+        ]:
+            raise InputError(f"The backpack's model fixes {listed(sorted(fixed))}. Leave that out.")
+        else:
+            model = source.for_new_task(tasks[0], backpack=backpack, **labels | settings)
+        for name in tasks:
+            if not any(model.task(name).samples(model.nodes(v.features), v) for v in videos):
+                raise InputError(f"The {name} task needs {_NEEDS[name]}.")
+    model.baselines.fit(videos, model.config)
+    return model
+
+
+def _fresh(videos: Sequence[Video], tasks: list[str], settings: dict[str, Any]) -> TemporalModel:
+    settings.setdefault("system", "hiero" if "narration" in tasks else "hier-egopack")
+    unread = not settings.get("top_down", True) and "moments" not in tasks
+    if settings["system"] == "egopack" or (settings["system"] == "hier-egopack" and unread):
+        settings["levels"] = 1
+    size = videos[0].features.values.shape[1]
+    model = TemporalModel(Config.of(input_size=size, tasks=tasks, **settings))
+    rows = torch.cat([model.nodes(video.features).view(-1, size) for video in videos])
+    model.centre.copy_(rows.mean(0))
+    model.spread.copy_(rows.var(0, correction=0).mean().sqrt().clamp(min=1e-12))
+    return model
+
+
+def train(
+    model: TemporalModel,
+    videos: Sequence[Video],
+    schedule: Schedule = SCHEDULE,
+    runtime: Runtime | None = None,
+    *,
+    augment: bool = True,
+) -> list[float]:
+    """Train `model` in place, fill its backpack, and return each epoch's mean loss."""
+    # Loading data must not touch the accelerator, so samples are cut by a copy on the CPU.
+    items = Chunks(deepcopy(model).cpu(), videos, augment)
+    runtime = runtime or Runtime("float32")
+    title = "+".join(model.config.tasks)
+    losses = fit(MultiTask(model), items, schedule, runtime, title=title, collate=collate_tasks)
+    model.pack(items.chunks)
+    return losses
