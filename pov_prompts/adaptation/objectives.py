@@ -11,7 +11,7 @@ from pov_prompts.adaptation.guard import is_sure
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.method.losses import entropy, information_maximization_loss
 from pov_prompts.model.prompted import PromptedModel
-from pov_prompts.training.inference import Outputs, classify, infer, model_input
+from pov_prompts.training.inference import Outputs, infer, model_input
 from pov_prompts.training.loop import Objective
 from pov_prompts.training.objectives import Batch
 from pov_prompts.training.runtime import Runtime
@@ -63,9 +63,10 @@ class Adaptation(Objective):
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
-        features = self.model.features(model_input(self.model, batch["clip"]), self.target.view)
+        clips = model_input(self.model, batch["clip"])
+        features, logits = self.model.features_and_logits(clips, self.target.view)
         with torch.autocast(features.device.type, enabled=False):
-            return self.loss(features.float(), classify(self.model, features), batch["index"])
+            return self.loss(features, logits, batch["index"])
 
 
 class InfoMax(Adaptation):

@@ -11,8 +11,8 @@ from pov_prompts._utils.errors import InputError, brief
 from pov_prompts.backbones.origin import Base
 from pov_prompts.backbones.preprocessing import Preprocessing
 
-FORMAT_VERSION = 2
-"""Version 1 is the same without `starter_rank`."""
+FORMAT_VERSION = 3
+"""Earlier versions lack some keys, and always crop."""
 
 
 @strict
@@ -70,6 +70,8 @@ class AdapterConfig:
                     f"it has format version {version!r}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade pov-prompts."
                 )
+            if version < 3 and fields.get("preprocessing") is not None:
+                fields["preprocessing"] = {"crop": True} | fields["preprocessing"]
             for name, kind in (("base", Base), ("preprocessing", Preprocessing)):
                 if fields.get(name) is not None:
                     fields[name] = kind(**fields[name])

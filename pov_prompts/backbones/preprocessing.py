@@ -1,6 +1,7 @@
 """What a backbone expects of its pixels."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -22,6 +23,9 @@ class Preprocessing:
         mean: Per channel, for pixels scaled to 0-1.
         std: Likewise.
         layout: The order of the backbone's input axes, `"BCTHW"` or `"BTCHW"`.
+        crop: Whether a picture of another shape loses its edges. If not, all of it is resized.
+        flip: Whether training clips may be mirrored.
+        seconds: The usual length of a training clip, if known.
     """
 
     num_frames: int
@@ -29,6 +33,9 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     layout: str = "BCTHW"
+    crop: bool = False
+    flip: bool = field(default=False, compare=False)
+    seconds: float | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for name, kind in (("size", int), ("mean", float), ("std", float)):
@@ -44,6 +51,10 @@ class Preprocessing:
             raise InputError("mean and std need three values each, and std must be positive.")
         if self.layout not in ("BCTHW", "BTCHW"):
             raise InputError(f"The layout must be 'BCTHW' or 'BTCHW', not {self.layout!r}.")
+        if not (isinstance(self.crop, bool) and isinstance(self.flip, bool)):
+            raise InputError("crop and flip must each be true or false.")
+        if self.seconds is not None and not 0 < self.seconds < math.inf:
+            raise InputError(f"A clip must last more than 0 seconds, not {self.seconds}.")
 
     def __call__(self, clips: Tensor) -> Tensor:
         """Turn uint8 `[B, T, C, H, W]` clips of the right size into the backbone's input."""

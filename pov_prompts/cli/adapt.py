@@ -20,6 +20,7 @@ def adapt(
     settings: AdaptSettings,
     overwrite: options.Overwrite = False,
     tracker: options.Tracker = None,
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
     revision: options.Revision = None,
@@ -33,7 +34,7 @@ def adapt(
 
     if out.resolve() == Path(run, subfolder or "").resolve():
         raise InputError(f"{run} is never changed by adapting. Choose another --out.")
-    with job_in(out, overwrite, precision, workers, tracker) as job:
+    with job_in(out, overwrite, precision, workers, tracker, device) as job:
         loaded = options.load_run(run, revision, subfolder)
         plan = plan_adaptation(loaded, read_manifest(manifest), view, settings)
         recipe = (settings.job(), Snapshot.of(loaded.model.state_dict()).fingerprint())

@@ -29,6 +29,7 @@ def compare(
         Path | None, typer.Option(help="A folder that keeps each seed's results for a rerun.")
     ] = None,
     as_json: options.AsJson = False,
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
 ) -> None:
@@ -44,7 +45,7 @@ def compare(
     cameras = (split_names(targets), split_names(unseen))
     paper = AdaptSettings.load(source, {})
     study = Study(settings, paper, *cameras, shots, adapt_epochs, split_names(ablate))
-    runtime = Runtime(precision, workers)
+    runtime = Runtime(precision, workers, device=device)
     comparison = Comparison(study, read_manifest(train), read_manifest(test), runtime)
     results = [
         {"seed": seed} | result

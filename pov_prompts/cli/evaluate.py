@@ -10,6 +10,7 @@ def evaluate(
     views: options.Views = None,
     skip_bad: options.SkipBad = False,
     as_json: options.AsJson = False,
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
     workers: options.Workers = None,
@@ -23,7 +24,7 @@ def evaluate(
     from pov_prompts.runs.settings import split_names
     from pov_prompts.training.runtime import Runtime
 
-    rows, runtime = read_manifest(manifest), Runtime(precision, workers, int8=int8)
+    rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device, int8=int8)
     rows = rows.select(split_names(views)) if views else rows
     scores = evaluate(load_run(run, revision, subfolder), rows, runtime, skip_bad=skip_bad).scores
     if runtime.rank == 0:

@@ -32,6 +32,9 @@ SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out unreadable 
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the Hub.")]
 Subfolder = Annotated[str | None, typer.Option(help="A folder inside the repository.")]
 Precision = Annotated[str, typer.Option(help="auto, float32 or bfloat16.")]
+Device = Annotated[
+    str, typer.Option(help="Where to run the model: auto, cpu, mps, cuda or cuda:1.")
+]
 Workers = Annotated[int | None, typer.Option(help="Processes that load clips.", min=0)]
 Tracker = Annotated[
     str | None, typer.Option(help="Log to tensorboard, wandb or another of accelerate's trackers.")

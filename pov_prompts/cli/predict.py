@@ -15,6 +15,7 @@ def predict(
     view: options.View = None,
     top: Annotated[int, typer.Option(help="How many labels to give for each clip.", min=1)] = 5,
     as_json: options.AsJson = False,
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
     workers: options.Workers = None,
@@ -28,7 +29,10 @@ def predict(
     from pov_prompts.runs.rows import readable_rows, respelled
     from pov_prompts.training.runtime import Runtime
 
-    loaded, runtime = load_run(run, revision, subfolder), Runtime(precision, workers, int8=int8)
+    loaded, runtime = (
+        load_run(run, revision, subfolder),
+        Runtime(precision, workers, device=device, int8=int8),
+    )
     loaded.model.view_prompts.index(view)
     rows = []
     for path in videos:

@@ -16,6 +16,7 @@ def report(
     views: options.Views = None,
     skip_bad: options.SkipBad = False,
     overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
     revision: options.Revision = None,
@@ -29,7 +30,7 @@ def report(
     from pov_prompts.runs.evaluate import evaluate
     from pov_prompts.training.runtime import Runtime
 
-    rows, runtime = read_manifest(manifest), Runtime(precision, workers)
+    rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device)
     rows = rows.select(split_names(views)) if views else rows
     loaded = options.load_run(run, revision, subfolder)
     evaluation = evaluate(loaded, rows, runtime, skip_bad=skip_bad)

@@ -18,6 +18,7 @@ def train(
     test: Annotated[Path | None, typer.Option(help="A manifest to score the run on.")] = None,
     overwrite: options.Overwrite = False,
     tracker: options.Tracker = None,
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
 ) -> None:
@@ -29,7 +30,7 @@ def train(
     from pov_prompts.runs.train import source_rows, train
     from pov_prompts.runs.workspace import job_in
 
-    with job_in(out, overwrite, precision, workers, tracker) as job:
+    with job_in(out, overwrite, precision, workers, tracker, device) as job:
         source = source_rows(read_manifest(manifest), settings)
         held_out = read_manifest(test) if test else None
         if held_out:

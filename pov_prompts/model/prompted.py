@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
@@ -110,6 +111,12 @@ class PromptedModel(nn.Module):
     def features(self, clips: Tensor, view: View = None) -> Tensor:
         """One vector for each clip, `[B, D]`: the classifier's input."""
         return self.host.features(self._layers(view, clips.shape[0]), clips)
+
+    def features_and_logits(self, clips: Tensor, view: View = None) -> tuple[Tensor, Tensor]:
+        """Both in float32, even under autocast, where close classes would tie."""
+        features, classifier = self.features(clips, view).float(), self.host.classifier
+        with torch.autocast(features.device.type, enabled=False):
+            return features, features if classifier is None else classifier(features)
 
     def apply_masks(self, clips: Tensor, boxes: Tensor | None) -> Tensor:
         """The clips as the backbone sees them: in training mode, with the masking prompts added."""

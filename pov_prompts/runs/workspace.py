@@ -57,10 +57,15 @@ class Job:
 
 @contextmanager
 def job_in(
-    out: Path, overwrite: bool, precision: str, workers: int | None, tracker: str | None
+    out: Path,
+    overwrite: bool,
+    precision: str,
+    workers: int | None,
+    tracker: str | None,
+    device: str,
 ) -> Iterator[Job]:
     """Refuse a folder that holds a result before any work is done, and run a tracker meanwhile."""
     refuse_existing(*(out / name for name in reversed(RUN_FILES)), overwrite=overwrite)
-    runtime = Runtime(precision, workers)
+    runtime = Runtime(precision, workers, device=device)
     with runtime.tracking(tracker, out):
         yield Job(out, overwrite, runtime)

@@ -44,13 +44,6 @@ def model_input(model: PromptedModel, clips: Tensor) -> Tensor:
     return model.preprocessing(clips)
 
 
-def classify(model: PromptedModel, features: Tensor) -> Tensor:
-    """Logits, in float32 even under autocast, where close classes would tie."""
-    classifier = model.host.classifier
-    with torch.autocast(features.device.type, enabled=False):
-        return features.float() if classifier is None else classifier(features.float())
-
-
 @torch.no_grad()
 def infer(
     model: PromptedModel,
@@ -74,11 +67,11 @@ def infer(
             # A copy: each tensor that is kept from a worker holds a file descriptor.
             inputs, indices = model_input(model, batch["clip"]), batch["index"].tolist()
             with runtime.autocast():
-                features = model.features(inputs, [views[index] for index in indices])
-                columns = [features.float(), classify(model, features).softmax(1)]
+                features, logits = model.features_and_logits(inputs, [views[i] for i in indices])
+                columns = [features, logits.softmax(1)]
                 if unprompted:
                     with model.prompts_disabled():
-                        columns.append(classify(model, model.features(inputs)).softmax(1))
+                        columns.append(model.features_and_logits(inputs)[1].softmax(1))
             results.append([torch.tensor(indices), *(column.cpu() for column in columns)])
     if not (results := gather_object(results)):
         raise InputError("None of the clips can be read.")

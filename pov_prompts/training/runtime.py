@@ -36,11 +36,16 @@ class Runtime:
     """
 
     def __init__(
-        self, precision: str = "auto", workers: int | None = None, *, int8: bool = False
+        self,
+        precision: str = "auto",
+        workers: int | None = None,
+        *,
+        device: str = "auto",
+        int8: bool = False,
     ) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"Unknown precision {precision!r}. Choose from {listed(PRECISIONS)}.")
-        on_cpu = not torch.accelerator.is_available()
+        on_cpu = device == "cpu" or not torch.accelerator.is_available()
         self.accelerator = Accelerator(cpu=on_cpu, mixed_precision="no")
         self.device: torch.device = self.accelerator.device
         self.rank: int = self.accelerator.process_index
