@@ -90,7 +90,7 @@ def write_dataset(
             event = f"{name}-{action}-{repeat}"
             for number, view in enumerate(views):
                 video = f"clips/{event}-{number}.mp4"
-                seed = int.from_bytes(event.encode())
+                seed = int.from_bytes(event.encode(), "big")
                 write_video(folder / video, action_frames(action, number, seed=seed, **frames), 8)
                 rows.append({"video": video, "view": view, "label": label, "event": event})
     return write_csv(folder / f"{name}.csv", rows)

@@ -52,7 +52,7 @@ def print_summary(manifest: "Manifest") -> None:
     lines = []
     for view, rows in by_view.items():
         labels = [row.label for row in rows if row.label]
-        events = {row.event for row in rows if row.event}
+        events = {row.moment for row in rows if row.moment}
         boxed = sum(row.boxes is not None for row in rows)
         numbers = (len(rows), len(labels), len(set(labels)), len(events), boxed)
         lines.append([view, *(f"{number:,}" for number in numbers)])

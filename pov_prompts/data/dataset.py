@@ -34,8 +34,9 @@ class ClipDataset(Dataset):
 
     Args:
         size: Height and width.
-        augmentation: Without it, frames come from the middle of each part and crops from the middle
-            of the picture. With it, both are drawn from torch's global generator.
+        crop: Keep the picture's shape and cut off what does not fit, in place of resizing it whole.
+        augmentation: Without it, frames come from the middle of each part and the picture is
+            centred. With it, both are drawn from torch's global generator.
         boxes: Add `"boxes": float32 [T, 3, 4]`: x1, y1, x2, y2 in the clip's pixels for the left
             hand, the right hand and the object; NaN where there is none.
         cache_bytes: The most memory for decoded frames, shared equally among the rows.
@@ -48,13 +49,14 @@ class ClipDataset(Dataset):
         num_frames: int,
         size: Size,
         *,
+        crop: bool = False,
         augmentation: Augmentation | None = None,
         boxes: bool = False,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         _check_shape(num_frames, size)
         self.rows, self.num_frames, self.size = list(rows), num_frames, (size[0], size[1])
-        self.augmentation, self.boxes = augmentation, boxes
+        self.crop, self.augmentation, self.boxes = crop, augmentation, boxes
         self._cache = SegmentCache(len(self.rows), cache_bytes)
         self._videos = LastVideo()
 
@@ -65,9 +67,10 @@ class ClipDataset(Dataset):
         index = range(len(self.rows))[index]
         row = self.rows[index]
         if self.augmentation:
-            positions, transform = torch.rand(self.num_frames).numpy(), self.augmentation.draw()
+            positions = torch.rand(self.num_frames).numpy()
+            transform = self.augmentation.draw(crop=self.crop)
         else:
-            positions, transform = np.full(self.num_frames, 0.5), Transform()
+            positions, transform = np.full(self.num_frames, 0.5), Transform(self.crop)
         try:
             segment = self._segment(index, positions)
             chosen = on_screen(segment.timestamps, sample_times(*segment.span, positions))
@@ -98,7 +101,7 @@ class ClipDataset(Dataset):
                 check_boxes(row.boxes, video)
             start, end = span = video.span(row.start, row.end)
             min_scale = self.augmentation.min_scale if self.augmentation else 1.0
-            size = decoding_size(video.size, self.size, min_scale)
+            size = decoding_size(video.size, self.size, crop=self.crop, min_scale=min_scale)
             room = 0 if version is None else self._cache.capacity(size)
             frames, keep = [], not self.augmentation
             if self.augmentation and (end - start) * video.fps < room:
@@ -133,6 +136,7 @@ def sliding_clips(
     stride: float,
     *,
     fps: float | None = None,
+    crop: bool = False,
 ) -> Iterator[tuple[float, Tensor]]:
     """Yield the centre time and uint8 `[T, 3, H, W]` clip of each window, decoding the video once.
 
@@ -148,12 +152,12 @@ def sliding_clips(
         starts = stride * np.arange(int((video.duration - window + ROUNDING) / stride) + 1)
         times = (starts[:, None] + sample_times(0, window, np.full(num_frames, 0.5))).ravel()
         order = times.argsort(kind="stable")
-        frames = video.frames_at(times[order].tolist(), decoding_size(video.size, size))
+        frames = video.frames_at(times[order].tolist(), decoding_size(video.size, size, crop=crop))
         unfinished = defaultdict(list)
         for number, frame in zip(order // num_frames, frames, strict=True):
             unfinished[number].append(frame.pixels)
             if len(unfinished[number]) == num_frames:
-                clip = Transform().clip(np.stack(unfinished.pop(number)), size)
+                clip = Transform(crop).clip(np.stack(unfinished.pop(number)), (size[0], size[1]))
                 yield float(starts[number] + window / 2), clip
 
 

@@ -61,9 +61,9 @@ def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
     places = {row.video: place for place, row in enumerate(videos)}
     events = defaultdict(set)
     for row in rows:
-        if row.event:
-            events[row.event].add(places[row.video])
-    largest = max(events, key=lambda event: len(events[event]), default="")
+        if row.moment:
+            events[row.moment].add(places[row.video])
+    largest = max(events, key=lambda event: len(events[event]), default=("", ""))
     least = len(events.get(largest, [0]))
 
     if count is None:
@@ -72,7 +72,7 @@ def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
         basis = "given"
     elif count < least and least > 1:
         raise InputError(
-            f"{manifest.path}: event {largest!r} has {least} videos, which cannot come from "
+            f"{manifest.path}: event {largest[1]!r} has {least} videos, which cannot come from "
             f"{count} cameras. Raise --count, or correct the 'event' column."
         )
     else:

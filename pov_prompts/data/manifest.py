@@ -59,6 +59,14 @@ class Row:
             return self.video.relative_to(folder).as_posix()
         return self.video.name
 
+    @property
+    def moment(self) -> tuple[str, str] | None:
+        """What rows share if they show one event: its recording and its name. None without one.
+
+        Group rows by this, never by `event`, whose names may start again in each recording.
+        """
+        return (self.recording or "", self.event) if self.event else None
+
     def unlabelled(self) -> "Row":
         return replace(self, label=None, verb=None, noun=None)
 

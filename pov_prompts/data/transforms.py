@@ -1,7 +1,8 @@
-"""Cropping and augmenting a clip together with its boxes."""
+"""Framing and augmenting a clip together with its boxes."""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +19,15 @@ class Augmentation:
     """Random changes to training clips. One draw serves all the frames of a clip.
 
     Attributes:
-        flip: Mirror half of the clips. Turn it off if an action depends on left and right.
-        min_scale: The least share that a crop keeps of the largest possible crop's area.
+        flip: Mirror half of the clips. Only for actions that do not depend on left and right.
+        min_scale: The least share of the clip's area that the picture shrinks to. When cropping,
+            the least share that a crop keeps of the largest possible crop's area.
         rotation: The most degrees by which to turn the picture, either way.
         foreshortening: The largest share by which to squash its height, as a higher camera would.
         warp_share: The share of clips that are turned and squashed.
     """
 
-    flip: bool = True
+    flip: bool = False
     min_scale: float = 0.6
     rotation: float = 0.0
     foreshortening: float = 0.0
@@ -42,11 +44,12 @@ class Augmentation:
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"{name} is {value}, but must be from {low} to {high}.")
 
-    def draw(self) -> "Transform":
+    def draw(self, *, crop: bool = False) -> "Transform":
         """Draw one clip's changes from torch's global generator."""
         area, x, y, flip, turn, squash, warp = torch.rand(7).tolist()
         warped = warp < self.warp_share
         return Transform(
+            crop=crop,
             area=1 - (1 - self.min_scale) * area,
             position=(x, y),
             flip=self.flip and flip < 0.5,
@@ -55,15 +58,32 @@ class Augmentation:
         )
 
 
-@dataclass(frozen=True)
-class Transform:
-    """Crop, resize, flip, squash and turn, in that order. The default is a centre crop.
+class _Layout(NamedTuple):
+    """Which part of the source is shown, and where in the clip.
 
     Attributes:
-        area: The crop's share of the largest crop that has the output's shape.
-        position: Where the crop lies, from (0, 0) at the top left to (1, 1).
+        window: The part's top, left, height and width in the source.
+        size: What it is resized to.
+        shift: Pixels (x, y) from the clip's centre to the part's.
     """
 
+    window: tuple[int, int, int, int]
+    size: Size
+    shift: np.ndarray
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Resize, flip, squash and turn, in that order. By default the picture just fills the clip.
+
+    Attributes:
+        crop: Cut out a part that has the clip's shape. Otherwise all of the picture stays in sight,
+            however it is moved or turned, and its border pixels fill the rest of the clip.
+        area: The most of the clip that the picture covers, or a crop's share of the largest crop.
+        position: Where the picture or the crop lies, from (0, 0) at the top left to (1, 1).
+    """
+
+    crop: bool = False
     area: float = 1.0
     position: tuple[float, float] = (0.5, 0.5)
     flip: bool = False
@@ -72,14 +92,20 @@ class Transform:
 
     def clip(self, frames: np.ndarray, size: Size) -> Tensor:
         """Turn uint8 `[T, h, w, 3]` frames into a new uint8 `[T, 3, H, W]` clip."""
+        layout = self._layout(frames.shape[1:3], size)
         pixels = torch.from_numpy(frames).permute(0, 3, 1, 2)
-        pixels = functional.resized_crop(pixels, *self._crop(frames.shape[1:3], size), list(size))
+        pixels = functional.resized_crop(pixels, *layout.window, list(layout.size))
         clip = pixels.clone(memory_format=torch.contiguous_format)
         if self.flip:
             clip = functional.horizontal_flip(clip)
         if self.angle or self.squash != 1:
-            clip = self._warped(clip.float(), size)
-        return clip.round_().clamp_(0, 255).byte() if clip.is_floating_point() else clip
+            return self._warped(clip.float(), layout, size).round_().clamp_(0, 255).byte()
+        if layout.size == size:
+            return clip
+        room = np.subtract(size, layout.size)
+        before = np.rint(room / 2 + layout.shift[::-1]).astype(int)
+        margins = np.stack([[0, 0, *before], [0, 0, *room - before]], 1)
+        return torch.from_numpy(np.pad(clip.numpy(), margins, "edge"))
 
     def boxes(self, corners: np.ndarray, source: Size, size: Size) -> Tensor:
         """Move `[T, 3, 4]` boxes from shares of the `source` frames to pixels of the clip.
@@ -87,40 +113,53 @@ class Transform:
         Boxes are not cut at the border, which would move their centres. One whose centre has left
         the picture becomes NaN.
         """
-        top, left, height, width = self._crop(source, size)
-        output = np.array(size[::-1])
+        (top, left, height, width), resized, shift = self._layout(source, size)
+        part, output = np.array(resized[::-1]), np.array(size[::-1])
         points = (corners.reshape(-1, 3, 2, 2) * source[::-1] - (left, top)) / (width, height)
-        centres, halves = (points.mean(2) - 0.5) * output, np.ptp(points, axis=2) / 2 * output
-        inside = (np.abs(centres) <= output / 2).all(-1)
+        centres, halves = (points.mean(2) - 0.5) * part, np.ptp(points, axis=2) / 2 * part
+        inside = (np.abs(centres) <= part / 2).all(-1)
         matrix = self._warp() * (-1 if self.flip else 1, 1)
-        centres, halves = centres @ matrix.T, halves @ np.abs(matrix).T
+        centres, halves = centres @ matrix.T + shift, halves @ np.abs(matrix).T
         inside &= (np.abs(centres) <= output / 2).all(-1)
         moved = np.concatenate([centres - halves, centres + halves], -1) + np.tile(output / 2, 2)
         moved[~inside] = np.nan
         return torch.from_numpy(moved[:, [1, 0, 2]] if self.flip else moved).float().contiguous()
 
-    def _crop(self, source: tuple[int, ...], size: Size) -> tuple[int, int, int, int]:
-        """Top, left, height and width."""
-        scale = min(source[0] / size[0], source[1] / size[1]) * math.sqrt(self.area)
-        height, width = (max(1, round(side * scale)) for side in size)
-        x, y = self.position
-        return round((source[0] - height) * y), round((source[1] - width) * x), height, width
+    def _layout(self, source: tuple[int, ...], size: Size) -> _Layout:
+        if self.crop:
+            scale = min(source[0] / size[0], source[1] / size[1]) * math.sqrt(self.area)
+            height, width = _scaled(size, scale)
+            x, y = self.position
+            top, left = round((source[0] - height) * y), round((source[1] - width) * x)
+            return _Layout((top, left, height, width), size, np.zeros(2))
+        output, reach = np.array(size[::-1]), np.abs(self._warp())
+        resized = _scaled(size, min(math.sqrt(self.area), *output / (reach @ output)))
+        room = output - reach @ resized[::-1]
+        shift = np.rint(room * self.position) - room / 2
+        return _Layout((0, 0, source[0], source[1]), resized, shift)
 
     def _warp(self) -> np.ndarray:
-        """The matrix that squashes and turns pixel offsets (x, y) from the clip's centre."""
+        """The matrix that squashes and turns pixel offsets (x, y) from the picture's centre."""
         cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
         return np.array([[cos, -sin * self.squash], [sin, cos * self.squash]])
 
-    def _warped(self, clip: Tensor, size: Size) -> Tensor:
-        half = np.array(size[::-1]) / 2
-        theta = torch.zeros(1, 2, 3)
-        theta[0, :, :2] = torch.from_numpy(np.linalg.inv(self._warp()) * half / half[:, None])
-        grid = affine_grid(theta, [1, 1, *size], align_corners=False)
-        planes = clip.flatten(0, 1)[None]
-        return grid_sample(planes, grid, padding_mode="border", align_corners=False).view_as(clip)
+    def _warped(self, clip: Tensor, layout: _Layout, size: Size) -> Tensor:
+        back, half = np.linalg.inv(self._warp()), np.array(size[::-1]) / 2
+        theta = np.c_[back * half, -back @ layout.shift] / (np.array(layout.size)[::-1, None] / 2)
+        grid = affine_grid(torch.from_numpy(theta).float()[None], [1, 1, *size], False)
+        planes = grid_sample(
+            clip.flatten(0, 1)[None], grid, padding_mode="border", align_corners=False
+        )
+        return planes.view(*clip.shape[:2], *size)
 
 
-def decoding_size(source: Size, size: Size, min_scale: float = 1.0) -> Size:
-    """The smallest size to decode at from which the smallest crop still has `size`."""
-    scale = min(1.0, max(size[0] / source[0], size[1] / source[1]) / math.sqrt(min_scale))
-    return max(1, round(source[0] * scale)), max(1, round(source[1] * scale))
+def decoding_size(source: Size, size: Size, *, crop: bool, min_scale: float = 1.0) -> Size:
+    """The smallest size to decode at that loses no detail of a clip of `size`."""
+    if not crop:
+        return min(source[0], size[0]), min(source[1], size[1])
+    scale = max(size[0] / source[0], size[1] / source[1]) / math.sqrt(min_scale)
+    return _scaled(source, min(1.0, scale))
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

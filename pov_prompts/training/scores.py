@@ -33,7 +33,7 @@ def indices_by(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
 
 def _events(rows: Sequence[Row]) -> list[list[int]]:
     """The rows of each event. A row with no event is one of its own."""
-    return list(indices_by([(row.event or i, row.label) for i, row in enumerate(rows)]).values())
+    return list(indices_by([(row.moment or i, row.label) for i, row in enumerate(rows)]).values())
 
 
 def _accuracy(

@@ -96,11 +96,11 @@ def test_boxes_follow_halving_cropping_and_flipping():
     corners = np.full((1, 3, 4), np.nan)
     corners[0, 0] = np.divide([40, 20, 80, 60], [200, 100, 200, 100])
     halved = Transform().boxes(corners, (100, 200), (50, 100))
-    cropped = Transform(position=(0.2, 0)).boxes(corners, (100, 200), (50, 50))
-    flipped = Transform(position=(0.2, 0), flip=True).boxes(corners, (100, 200), (50, 50))
+    cropped = Transform(True, position=(0.2, 0)).boxes(corners, (100, 200), (50, 50))
+    flipped = Transform(True, position=(0.2, 0), flip=True).boxes(corners, (100, 200), (50, 50))
     assert [centre(halved[0, 0]), centre(cropped[0, 0])] == [[30, 20], [20, 20]]
     assert centre(flipped[0, 1]) == [30, 20] and flipped[0, 0].isnan().all()
-    assert Transform(position=(1, 0)).boxes(corners, (100, 200), (50, 50)).isnan().all()
+    assert Transform(True, position=(1, 0)).boxes(corners, (100, 200), (50, 50)).isnan().all()
 
 
 @quick
@@ -110,10 +110,10 @@ def test_a_box_stays_on_its_patch_of_pixels(seed, x, y):
     frames[0, y : y + 10, x : x + 10] = 255
     corners[0, 2] = np.divide([x, y, x + 10, y + 10], [120, 80, 120, 80])
     torch.manual_seed(seed)
-    transform = Augmentation(min_scale=0.4, rotation=40, foreshortening=0.4).draw()
+    transform = Augmentation(True, 0.4, rotation=40, foreshortening=0.4).draw(crop=True)
     bright = transform.clip(frames, (48, 64))[0, 0] > 127
     box = transform.boxes(corners, (80, 120), (48, 64))[0, 2]
-    top, left, height, width = transform._crop((80, 120), (48, 64))
+    top, left, height, width = transform._layout((80, 120), (48, 64)).window
     whole = left < x < left + width - 11 and top < y < top + height - 11
     if box.isnan().any():
         assert not whole or not bright.any() or bright.sum() > bright[1:-1, 1:-1].sum()

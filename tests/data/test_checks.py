@@ -54,7 +54,7 @@ def test_each_cause_is_named_and_each_file_opened_once(tmp_path, monkeypatch):
 
 
 def test_check_imports_no_torch(tmp_path):
-    script = "from pov_prompts.cli.data import check; import sys, pathlib; "
+    script = "from pov_prompts.cli.check import check; import sys, pathlib; "
     script += "check(*map(pathlib.Path, sys.argv[1:])); assert 'torch' not in sys.modules"
     manifests = [write_dataset(tmp_path, name, repeats=1) for name in ("train", "test")]
     subprocess.run([sys.executable, "-c", script, *manifests], check=True, capture_output=True)

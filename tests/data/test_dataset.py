@@ -13,11 +13,12 @@ from pov_prompts.data.boxes import Boxes, write_boxes
 from pov_prompts.data.dataset import ClipDataset, sliding_clips
 from pov_prompts.data.manifest import Row, read_manifest
 from pov_prompts.data.transforms import Augmentation
+from pov_prompts.data.video.opening import median_seconds
 from tests.clips import frame_numbers, numbered_frames, write_dataset, write_frames, write_video
 
 SIZE = (32, 48)
-TIME_ONLY = Augmentation(flip=False, min_scale=1)
-EVERYTHING = Augmentation(rotation=20, foreshortening=0.3)
+TIME_ONLY = Augmentation(min_scale=1)
+EVERYTHING = Augmentation(flip=True, rotation=20, foreshortening=0.3)
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,38 @@ def test_evaluation_takes_the_middle_of_each_part(video):
 def test_evaluation_covers_and_crops_the_centre(tmp_path):
     frame = np.zeros((40, 160, 3), np.uint8)
     frame[:20, 60:100] = (255, 0, 0)
-    clip = ClipDataset([Row(write_frames(tmp_path, [frame]))], 1, (20, 20))[0]["clip"][0]
+    clip = ClipDataset([Row(write_frames(tmp_path, [frame]))], 1, (20, 20), crop=True)[0]["clip"][0]
     assert clip[0, :9].min() > 200 and clip[0, 11:].max() == 0 and clip[1:].max() == 0
+
+
+@pytest.mark.parametrize("shape", [(54, 96), (96, 54), (64, 64)])
+def test_every_corner_stays_in_sight_under_its_box(tmp_path, shape):
+    frame, (height, width) = np.zeros((*shape, 3), np.uint8), shape
+    corners = [[2, 2, 10, 10], [width - 10, 2, width - 2, 10], [2, height - 10, 10, height - 2]]
+    for colour, (left, top, right, bottom) in enumerate(corners):
+        frame[top:bottom, left:right, colour] = 255
+    write_boxes(tmp_path / "b.json", Boxes.from_pixels(1, [0], [corners], shape))
+    rows = [Row(write_frames(tmp_path / "frames", [frame]), boxes=tmp_path / "b.json", fps=1)]
+    turning = Augmentation(rotation=180, foreshortening=0.5, warp_share=0.5)
+    for augmentation in (None, turning):
+        clips = ClipDataset(rows, 1, (96, 128), augmentation=augmentation, boxes=True)
+        for seed in range(20):
+            item = seeded(clips, seed)
+            for plane, box in zip(item["clip"][0], item["boxes"][0], strict=True):
+                middle = (plane > 127).nonzero().float().mean(0).flip(0) + 0.5
+                assert middle.tolist() == pytest.approx(box.view(2, 2).mean(0).tolist(), abs=0.7)
+
+
+def test_nothing_is_mirrored_unasked(video):
+    clips = ClipDataset([Row(video, start=0.1, end=0.11)], 1, SIZE, augmentation=TIME_ONLY)
+    assert {frame_numbers(seeded(clips, seed)["clip"])[0] for seed in range(20)} == {6}
+
+
+def test_the_median_length_comes_from_times_or_from_the_footage(video, tmp_path):
+    folder = write_frames(tmp_path, numbered_frames(4))
+    rows = [Row(video), Row(video, start=1), Row(video, start=1, end=1.5), Row(folder, fps=4)]
+    assert median_seconds([*rows, Row(folder)]) == 1.5
+    assert median_seconds([Row(folder), Row(folder), Row(video)]) is median_seconds([]) is None
 
 
 def test_label_rate_is_not_video_rate(video, tmp_path):
@@ -184,12 +215,13 @@ def test_what_a_worker_decodes_serves_the_next_epoch(video, monkeypatch, method)
     ("window", "stride", "centres"),
     [(1, 0.4, [0.5, 0.9, 1.3, 1.7, 2.1, 2.5]), (0.2, 1.4, [0.1, 1.5, 2.9]), (9, 1, [1.5])],
 )
-def test_sliding_clips_equal_evaluation_clips(video, window, stride, centres):
-    found = list(sliding_clips(video, 4, (24, 24), window, stride))
+@pytest.mark.parametrize("crop", [False, True])
+def test_sliding_clips_equal_evaluation_clips(video, window, stride, centres, crop):
+    found = list(sliding_clips(video, 4, (24, 24), window, stride, crop=crop))
     assert [centre for centre, _ in found] == pytest.approx(centres)
     for centre, clip in found:
         row = Row(video, start=max(0, centre - window / 2), end=min(3, centre + window / 2))
-        assert torch.equal(clip, ClipDataset([row], 4, (24, 24))[0]["clip"])
+        assert torch.equal(clip, ClipDataset([row], 4, (24, 24), crop=crop)[0]["clip"])
 
 
 def test_sliding_holds_few_frames(tmp_path):

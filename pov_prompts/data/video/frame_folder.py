@@ -26,11 +26,11 @@ class FrameFolder(Footage):
     """With `fps`, frame number n is at (n - the first number) / fps; without, all are even."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        self.path, self.fps, self._timed = path, fps or ASSUMED_FPS, fps is not None
+        self.path, self.fps, self.timed = path, fps or ASSUMED_FPS, fps is not None
         length, self._name, offsets, clear = _list_frames(path, stamp(path))
-        if self._timed and not clear:
+        if self.timed and not clear:
             raise InputError(f"the names in {path} hold several numbers that change. Keep one.")
-        self._times = (offsets if self._timed and len(offsets) else np.arange(length)) / self.fps
+        self._times = (offsets if self.timed and len(offsets) else np.arange(length)) / self.fps
         self.duration = float(self._times[-1]) + 1 / self.fps
         first = path / self._name(0)
         self.size = _picture_size(first, stamp(first))
@@ -40,7 +40,7 @@ class FrameFolder(Footage):
 
     def require_rate(self) -> None:
         """Raise unless times in this folder mean something."""
-        if not self._timed:
+        if not self.timed:
             raise InputError(
                 f"{self.path} is a folder of frames, so times and boxes need its frame rate. "
                 "Give it in the manifest's 'fps' column."

@@ -1,8 +1,10 @@
 """Opening a video, whichever way it is stored."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,21 @@ def open_row(row: Row) -> Iterator[Footage]:
             yield video
     except InputError as error:
         raise InputError(row.locate(error)) from None
+
+
+def median_seconds(rows: Sequence[Row], sample: int = 200) -> float | None:
+    """The median length of a `sample` of the rows. None if that of most of them is unknown."""
+    chosen = random.Random(0).sample(rows, min(sample, len(rows)))
+    lengths = []
+    for row in chosen:
+        if row.end is not None:
+            lengths.append(row.end - (row.start or 0))
+            continue
+        with suppress(InputError), open_video(row.video, row.fps) as video:
+            if video.timed:
+                start, end = video.span(row.start, None)
+                lengths.append(end - start)
+    return statistics.median(lengths) if 2 * len(lengths) > len(chosen) else None
 
 
 class LastVideo:

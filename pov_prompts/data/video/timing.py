@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ OVERRUN = 0.5
 
 MAX_SIDE = 16_384
 
+_Footage = TypeVar("_Footage", bound="Footage")
+
 
 class Frame(NamedTuple):
     """A timestamp and upright uint8 RGB pixels `[H, W, 3]`."""
@@ -35,12 +37,14 @@ class Footage(ABC):
         size: Height and width of the upright picture.
         duration: Seconds from the first frame until the last leaves the screen.
         fps: The average frame rate.
+        timed: Whether its times are real. If not, its frames are only in order.
     """
 
     path: Path
     size: Size
     duration: float
     fps: float
+    timed: bool = True
 
     @abstractmethod
     def frames_at(self, times: Sequence[float], size: Size | None = None) -> Iterator[Frame]:
@@ -69,7 +73,7 @@ class Footage(ABC):
             )
         return start, min(end, self.duration)
 
-    def __enter__(self) -> Self:
+    def __enter__(self: _Footage) -> _Footage:
         return self
 
     def __exit__(self, *error: object) -> None:
