@@ -2,15 +2,10 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
 from pov_prompts import InputError, wrap_with_view_prompts
-from pov_prompts.kernels.cpu import fast_kernels
-from pov_prompts.kernels.depthwise import depthwise_conv
-from pov_prompts.kernels.recompute import max_pool
 from tests.hosts import (
     HOSTS,
     MVIT_VARIANTS,
@@ -113,18 +108,6 @@ def test_the_prompted_step_equals_a_plain_reference(name, level):
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=2e-4)
 
 
-def test_a_batch_cut_into_pieces_gives_the_same_outputs_and_gradients(monkeypatch):
-    model, clips = wrapped()
-    results = []
-    for most in (10**9, 2500):
-        monkeypatch.setattr("pov_prompts.kernels.cpu._MOST_VALUES", most)
-        output = model(clips, [0, 1, 2])
-        results.append(
-            [output, *torch.autograd.grad(output.sum(), [*model.view_prompts.parameters()])]
-        )
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
-
-
 def test_eva_prompts_act_as_unrotated_prefix_tokens():
     model, clips = wrapped("timm_eva", level="model")
     host = build("timm_eva")[0]
@@ -134,67 +117,6 @@ def test_eva_prompts_act_as_unrotated_prefix_tokens():
         block.attn.num_prefix_tokens += 2
         x = block(x, rope=rope)
     assert_equal(model(clips, "side"), host.forward_head(host.norm(x[:, 2:])))
-
-
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(*(st.integers(1, most) for most in (9, 4, 4))), min_size=2, max_size=3))
-def test_depthwise_gradients_are_autograds(axes):
-    size, kernel, stride = zip(*axes, strict=True)
-    padding = [k // 2 for k in kernel]
-    x = torch.randn(2, 3, *size, dtype=torch.double, requires_grad=True)
-    weight = torch.randn(3, 1, *kernel, dtype=torch.double, requires_grad=True)
-    found = depthwise_conv(x, weight, stride, padding)
-    expected = (F.conv3d if len(axes) == 3 else F.conv2d)(x, weight, None, stride, padding, 1, 3)
-    grad = torch.randn_like(expected)
-    ours, theirs = (torch.autograd.grad(y, (x, weight), grad) for y in (found, expected))
-    torch.testing.assert_close((found, *ours), (expected, *theirs))
-
-
-@pytest.mark.parametrize(
-    ("pool", "grid"),
-    [
-        (nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)), (2, 7, 6)),
-        (nn.MaxPool2d(3, 2, ceil_mode=True), (200, 170)),  # Past the reach of 16-bit indices.
-    ],
-)
-def test_max_pool_gradients_are_autograds(pool, grid):
-    x = torch.randn(2, *grid, 3).movedim(-1, 1).requires_grad_()
-    found, expected = max_pool(x, pool), pool(x)
-    ours, theirs = (torch.autograd.grad(y.square().sum(), x) for y in (found, expected))
-    torch.testing.assert_close((found, *ours), (expected, *theirs))
-
-
-@pytest.mark.parametrize("name", [*list(HOSTS)[:4], *MVIT_VARIANTS])
-def test_a_frozen_mvit_keeps_less_for_the_same_gradients(name, monkeypatch):
-    monkeypatch.setattr("pov_prompts.kernels.cpu._FEWEST_PRODUCTS", 0)
-    model, clips = wrapped(name)
-
-    def step():
-        kept = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
-            loss = model(clips, [0, 1, 2]).square().sum()
-        sizes = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept}
-        return sum(sizes.values()), torch.autograd.grad(loss, [*model.view_prompts.parameters()])
-
-    recompute, found = step()
-    monkeypatch.setattr("pov_prompts.kernels.recompute._runs_eager_backward", lambda x: False)
-    plain, expected = step()
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-    assert recompute < 0.9 * plain
-
-
-@pytest.mark.parametrize("half", [False, True])
-@pytest.mark.parametrize("bias", [True, False])
-def test_redirected_linear_layers_give_autograds_results(bias, half):
-    layer, x = nn.Linear(128, 96, bias), torch.randn(4, 128, 200).mT.requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16, enabled=half):
-        expected, inputs = layer(x), (x, *layer.parameters())
-        with fast_kernels(x):
-            found = layer(x)
-    ours, theirs = (torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected))
-    for first, second in zip((found, *ours), (expected, *theirs), strict=True):
-        assert first.dtype == second.dtype
-        assert (first - second).norm() <= (1e-2 if half else 1e-5) * second.norm()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Running layers faster on the CPU, above all on x86.
 
 - PyTorch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors; oneDNN
-  takes half the time. In bfloat16, calling oneDNN directly saves a pass over the output.
+  takes half the time there, but is the slower of the two with only AVX2. In bfloat16, calling
+  oneDNN directly saves a pass over the output.
 - Without AMX, fused attention in bfloat16 takes three times as long as two matrix products.
 
 Only the functions are redirected. The host's modules are still called, with their hooks and LoRA.
@@ -9,6 +10,7 @@ Only the functions are redirected. The host's modules are still called, with the
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,11 +18,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from pov_prompts.kernels import machine
 from pov_prompts.kernels.int8 import int8_linear
 
-_AVAILABLE = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+_X86 = torch.backends.mkl.is_available()
 _MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
 # A block's tensors are up to six times its input. Together they must stay under about 64 MB.
 _MOST_VALUES = 650_000
@@ -29,6 +30,22 @@ _FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+@cache
+def _onednn_works() -> bool:
+    """The operator is private, so a release of PyTorch may drop it or change its arguments."""
+    x = torch.ones(2, 2, dtype=torch.float32, device="cpu")
+    try:
+        return _linear(x, x, x[0]).tolist() == [[3, 3], [3, 3]]
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _onednn_types() -> list[torch.dtype]:
+    """The types in which oneDNN beats the stock linear layer here. Only AMD has SSE4a."""
+    needs = {torch.float32: {"avx512", "sse4a"}, torch.bfloat16: {"avx512_bf16"}}
+    return [dtype for dtype, features in needs.items() if features <= machine.FEATURES]
 
 
 class _Linear(torch.autograd.Function):
@@ -52,13 +69,18 @@ class _Linear(torch.autograd.Function):
 
 def cpu_pieces(tokens: Tensor) -> Sequence[Tensor]:
     """Cut up a large batch: malloc returns large amounts to the system, and refilling is slow."""
-    if torch.compiler.is_compiling() or not tokens.is_cpu or tokens.numel() <= _MOST_VALUES:
+    if (
+        torch.compiler.is_compiling()
+        or not machine.tuned_for(tokens)
+        or tokens.numel() <= _MOST_VALUES
+    ):
         return [tokens]
     return tokens.split(max(1, _MOST_VALUES // tokens[0].numel()))
 
 
 def prefers_plain_attention(q: Tensor, k: Tensor) -> bool:
-    slow = q.is_cpu and q.dtype == k.dtype == torch.bfloat16 and _AVAILABLE and not _HAS_AMX
+    slow = q.dtype == k.dtype == torch.bfloat16 and _X86 and "amx_bf16" not in machine.FEATURES
+    slow = slow and machine.tuned_for(q)
     return slow and q.numel() // q.shape[-1] * k.shape[-2] <= _MOST_SCORES
 
 
@@ -69,14 +91,16 @@ def plain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def _onednn_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
     """The type that this linear layer computes in, if oneDNN should take it."""
-    types = (torch.float32, torch.bfloat16) if _HAS_BFLOAT16 else (torch.float32,)
-    if not all(type(t) in (Tensor, nn.Parameter) and t.dtype in types for t in (x, weight)):
+    floats = (torch.float32, torch.bfloat16)
+    if not all(type(t) in (Tensor, nn.Parameter) and t.dtype in floats for t in (x, weight)):
         return None
     if not torch.backends.mkldnn.enabled or x.numel() * len(weight) < _FEWEST_PRODUCTS:
         return None
     if torch.is_autocast_enabled("cpu"):
-        return dtype if (dtype := torch.get_autocast_dtype("cpu")) in types else None
-    return x.dtype if x.dtype == weight.dtype else None
+        dtype = torch.get_autocast_dtype("cpu")
+    elif (dtype := x.dtype) != weight.dtype:
+        return None
+    return dtype if dtype in _onednn_types() and _onednn_works() else None
 
 
 class _Redirect(TorchFunctionMode):
@@ -101,7 +125,4 @@ class _Redirect(TorchFunctionMode):
 
 def fast_kernels(tokens: Tensor) -> AbstractContextManager[Any]:
     """A context for running layers on `tokens`. It does nothing off the CPU, or under tracing."""
-    if torch.compiler.is_compiling() or not (_AVAILABLE and tokens.is_cpu):
-        return nullcontext()
-    traced = torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    return nullcontext() if traced else _Redirect()
+    return _Redirect() if machine.tuned_for(tokens) and not machine.is_traced() else nullcontext()

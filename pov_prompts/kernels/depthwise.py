@@ -13,7 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
+from pov_prompts.kernels import machine
+
 Sizes = Sequence[int]
+_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
 
 
 def _convolve(x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes) -> Tensor:
@@ -84,7 +87,9 @@ class _Depthwise(torch.autograd.Function):
 
 def depthwise_conv(x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes) -> Tensor:
     """Convolve `x: [B, C, (T,) H, W]`, best given channels last, with `weight: [C, 1, ...]`."""
-    if not (x.is_cpu and torch.is_grad_enabled()) or torch.compiler.is_exporting():
+    # Of the tracers, only torch.compile can follow this backward pass, and it gains from it.
+    compiling = torch.compiler.is_compiling() and not _is_exporting()
+    if not torch.is_grad_enabled() or (machine.is_traced() and not compiling):
         return _convolve(x, weight, stride, padding)
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
     return _Depthwise.apply(x.to(dtype), weight.to(dtype), stride, padding)

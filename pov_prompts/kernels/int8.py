@@ -12,6 +12,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from pov_prompts.kernels import machine
+
 _FEWEST_OUTPUTS = 256  # Below this, rounding the input takes longer than the product saves.
 
 _Packer = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -20,8 +22,7 @@ _packer: ContextVar[_Packer | None] = ContextVar("packer", default=None)
 
 def has_int8(device: torch.device) -> bool:
     """Whether the device sums eight-bit products in 32 bits. Without VNNI, the sums overflow."""
-    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    return any(features.get(name) for name in ("avx512_vnni", "avx_vnni"))
+    return device.type == "cpu" and bool({"avx512_vnni", "avx_vnni"} & machine.FEATURES)
 
 
 def _pack(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:

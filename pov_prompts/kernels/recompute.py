@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from pov_prompts.kernels import machine
 from pov_prompts.kernels.cpu import fast_kernels
 
 
 def _runs_eager_backward(x: Tensor) -> bool:
-    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    return torch.is_grad_enabled() and x.requires_grad and not traced
+    wanted = machine.ENABLED and torch.is_grad_enabled() and x.requires_grad
+    return wanted and not machine.is_traced()
 
 
 def recomputed(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:

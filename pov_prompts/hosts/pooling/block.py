@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pov_prompts.hosts.pooling.relative import Grid, RelativePositions, with_positions
+from pov_prompts.kernels import machine
 from pov_prompts.kernels.cpu import plain_attention, prefers_plain_attention
 from pov_prompts.kernels.depthwise import depthwise_conv
 from pov_prompts.kernels.recompute import max_pool, recomputed
@@ -61,12 +62,15 @@ def _is_plain(pool: Any, *types: type) -> bool:
 
 
 def _pool(x: Tensor, pool: Any, grid: Grid, num_prefix: int) -> tuple[Tensor, Grid]:
-    """Pool the grid tokens of `x: [B, N, heads, d]`, keeping channels last throughout."""
+    """Pool the grid tokens of `x: [B, N, heads, d]`, keeping channels last on the CPU."""
     if pool is None:
         return x, grid
     batch, count, heads, width = x.shape
     front, cells = x.split([num_prefix, count - num_prefix], 1)
-    if _is_plain(pool, nn.Conv2d, nn.Conv3d) and pool.groups == width and pool.bias is None:
+    if not machine.tuned_for(x):  # PyTorch's depthwise CUDA kernel only takes channels first.
+        pooled = pool(cells.permute(0, 2, 3, 1).contiguous().view(batch * heads, width, *grid))
+        cells = pooled.reshape(batch, heads, width, -1).permute(0, 3, 1, 2)
+    elif _is_plain(pool, nn.Conv2d, nn.Conv3d) and pool.groups == width and pool.bias is None:
         cells = cells.contiguous().view(batch, *grid, heads * width).movedim(-1, 1)
         weight = pool.weight.repeat(heads, *[1] * (len(grid) + 1))
         pooled = depthwise_conv(cells, weight, pool.stride, pool.padding)
