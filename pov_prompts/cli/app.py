@@ -15,10 +15,12 @@ from pov_prompts.cli.evaluate import evaluate
 from pov_prompts.cli.export import export
 from pov_prompts.cli.features import features
 from pov_prompts.cli.import_ import importer
+from pov_prompts.cli.options import Command
 from pov_prompts.cli.predict import predict
 from pov_prompts.cli.push import push
 from pov_prompts.cli.report import report
 from pov_prompts.cli.steps import steps
+from pov_prompts.cli.sync import sync
 from pov_prompts.cli.train import train
 from pov_prompts.cli.views import views
 
@@ -36,10 +38,15 @@ def _start() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (
-    *(demo, check, views, detect, train, adapt, evaluate, report, predict, compare),
-    *(export, push, features, steps),
-):
-    app.command()(command)
-app.add_typer(importer, name="import")
-app.add_typer(temporal.app, name="temporal")
+PANELS: dict[str, list[Command]] = {
+    "Train a model and add a camera": [demo, train, adapt, predict],
+    "Prepare footage": [sync, check, views, detect],
+    "Measure": [evaluate, report, compare],
+    "Share": [export, push],
+    "Long videos": [features, steps],
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(importer, name="import", rich_help_panel="Prepare footage")
+app.add_typer(temporal.app, name="temporal", rich_help_panel="Long videos")

@@ -38,6 +38,22 @@ def print_rows(title: str, rows: Rows) -> None:
         print_table(list(rows[0]), ([_cell(name, row) for name in row] for row in rows))
 
 
+def print_offsets(rows: Rows) -> None:
+    """Print what `sync` found."""
+    cells = (
+        [row["video"], "", "cannot tell", ""]
+        if row["offset"] is None
+        else [
+            row["video"],
+            row["cue"] or "",
+            f"{row['offset']:+.3f}",
+            f"{3600 * row['drift']:+.2f}",
+        ]
+        for row in rows
+    )
+    print_table(["video", "found from", "starts at (s)", "drift (s/hour)"], cells, text_columns=2)
+
+
 def _cell(name: str, row: Mapping[str, Any]) -> str:
     if name in ("start", "end", "time"):
         return clock(row[name])

@@ -1,0 +1,114 @@
+"""Synchronising videos."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pov_prompts._utils.files import PathLike
+from pov_prompts._utils.progress import track
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.sync.matching import match
+from pov_prompts.data.sync.motion import THUMBNAIL, Motion
+from pov_prompts.data.sync.sound import sound_trace
+from pov_prompts.data.video.opening import open_row
+
+CUES = ("sound", "motion")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where a video lies on a shared clock, which is the first video's.
+
+    Attributes:
+        offset: The shared time at which the video starts.
+        drift: The seconds that the shared clock gains for each second of the video.
+        cue: What it was found from, `"sound"` or `"motion"`; None if it was given.
+    """
+
+    offset: float = 0.0
+    drift: float = 0.0
+    cue: str | None = None
+
+    def shared(self, own: Any) -> Any:
+        """Turn the video's own seconds, a number or an array, into shared ones."""
+        return self.offset + (1 + self.drift) * own
+
+    def own(self, shared: Any) -> Any:
+        """The reverse of `shared`."""
+        return (shared - self.offset) / (1 + self.drift)
+
+
+class Recording:
+    """A video or a row's part of one. Its sound and pictures are each read once, when needed."""
+
+    def __init__(self, source: PathLike | Row, fps: float | None = None) -> None:
+        self.row = source if isinstance(source, Row) else Row(Path(source), fps=fps)
+        with open_row(self.row) as video:
+            # With an end given, a folder of frames insists on its frame rate.
+            self.start, self.end = video.span(self.row.start, self.row.end or video.duration)
+
+    @cached_property
+    def motion(self) -> Motion:
+        with open_row(self.row) as video:
+            frames = video.frames_between(self.start, self.end, THUMBNAIL)
+            count = round((self.end - self.start) * video.fps)
+            return Motion(track(frames, self.row.video.name, count))
+
+    @cached_property
+    def _sound_trace(self) -> np.ndarray | None:
+        path = self.row.video
+        return None if path.is_dir() else sound_trace(path, self.start, self.end)
+
+    @cached_property
+    def _motion_trace(self) -> np.ndarray:
+        return self.motion.trace(self.start)
+
+    def place(self, other: "Recording", clock: Clock, cue: str) -> Clock | None:
+        """The other recording's clock, given this one's, if `cue` leaves no doubt."""
+        if cue == "motion":
+            found = match(self._motion_trace, other._motion_trace)
+        elif self._sound_trace is None or other._sound_trace is None:
+            return None
+        else:
+            found = match(self._sound_trace, other._sound_trace)
+        if not found.sure:
+            return None
+        offset = clock.shared(self.start + found.offset - (1 + found.drift) * other.start)
+        return Clock(float(offset), (1 + clock.drift) * (1 + found.drift) - 1, cue)
+
+
+def synchronise(
+    videos: Sequence[PathLike | Recording], *, fps: float | None = None
+) -> list[Clock | None]:
+    """Each video's place on the first one's clock, or None where there is no telling.
+
+    Sound is tried first, and pictures are decoded only where it fails. A video that shares no time
+    with the first is placed through the others. `fps` is for folders of frames.
+    """
+    recordings = [v if isinstance(v, Recording) else Recording(v, fps) for v in videos]
+    clocks, tried = {0: Clock()}, set()
+    while untried := [
+        pair
+        for pair in product(CUES, clocks, range(len(recordings)))
+        if pair[2] not in clocks and pair not in tried
+    ]:
+        tried.add(untried[0])
+        cue, known, new = untried[0]
+        if clock := recordings[known].place(recordings[new], clocks[known], cue):
+            clocks[new] = clock
+    return [clocks.get(index) for index in range(len(recordings))]
+
+
+def cannot_tell(videos: Sequence[PathLike], clocks: Sequence[Clock | None]) -> str:
+    """Why the videos that have no clock have none."""
+    lost = [str(video) for video, clock in zip(videos, clocks, strict=True) if clock is None]
+    return (
+        f"cannot tell when {' or '.join(lost)} starts: neither sound nor motion matches that of "
+        f"{videos[0]} at just one offset. The videos may be unrelated, still or repetitive, or "
+        "share too little time."
+    )

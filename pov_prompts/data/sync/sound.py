@@ -1,0 +1,64 @@
+"""How loud a video's sound is over time, in a few bands of pitch."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pov_prompts.data.sync.traces import RATE, trace
+
+SAMPLE_RATE = 8000
+BAND_EDGES = (100, 250, 450, 700, 1050, 1500, 2100, 2900, 3800)
+"""In hertz. Below them lie wind and hum."""
+
+_HOP = SAMPLE_RATE // RATE
+_QUIETEST = 1e-6
+
+
+def sound_trace(path: Path, start: float, end: float) -> np.ndarray | None:
+    """The trace from `start` to `end`, in seconds from the first picture. None if there is none."""
+    taper = np.hanning(2 * _HOP)
+    edges = np.array(BAND_EDGES) * len(taper) // SAMPLE_RATE
+    times, powers, waiting = [], [], np.zeros(0, np.float32)
+    with suppress(av.FFmpegError):  # Damaged sound is used as far as it goes.
+        for time, samples in _seconds_of_sound(path, start, end):
+            time, waiting = time - len(waiting) / SAMPLE_RATE, np.r_[waiting, samples]
+            if len(waiting) >= len(taper):
+                spectra = np.fft.rfft(sliding_window_view(waiting, len(taper))[::_HOP] * taper)
+                powers.append(np.add.reduceat(np.abs(spectra) ** 2, edges, axis=1)[:, :-1])
+                times.append(time + np.arange(1, len(spectra) + 1) / RATE)
+                waiting = waiting[len(spectra) * _HOP :]
+    if not times:
+        return None
+    heard, grid = np.concatenate(times), np.arange(start, end, 1 / RATE)
+    bands = np.log(np.nan_to_num(np.concatenate(powers)).T + _QUIETEST)
+    levels = np.array([np.interp(grid, heard, band) for band in bands])
+    return trace(levels, scales=(0.2,), memory=2.0)
+
+
+def _seconds_of_sound(path: Path, start: float, end: float) -> Iterator[tuple[float, np.ndarray]]:
+    """Mono samples, a second at a time, each with the time of its first."""
+    with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        sounds = [stream for stream in container.streams.audio if stream.codec_context]
+        if not sounds:
+            return
+        cover = av.stream.Disposition.attached_pic
+        picture = next(s for s in container.streams.video if not s.disposition & cover)
+        origin = next(container.decode(picture)).time
+    with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        if start > 1:
+            container.seek(int((origin + start - 1) * av.time_base))
+        resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)
+        for decoded in chain(container.decode(container.streams[sounds[0].index]), [None]):
+            try:
+                frames = resampler.resample(decoded)  # type: ignore[arg-type]
+            except ValueError:  # The sound changes its format here.
+                return
+            for frame in frames:
+                if frame.time is None or frame.time - origin > end:
+                    return
+                yield frame.time - origin, frame.to_ndarray()[0]
