@@ -32,6 +32,7 @@ class AdapterConfig:
     update_views: list[str] = field(default_factory=list)
     update_rank: int = 0
     starter_rank: int = 0
+    head_views: list[str] = field(default_factory=list)
     mask_size: int | None = None
     mask_kind: str | None = None
     lora: dict[str, float] = field(default_factory=dict)

@@ -35,7 +35,7 @@ _LIBRARIES = {
 Statistics = tuple[Sequence[float], Sequence[float]]
 
 
-def build(name: str, *, pretrained: bool) -> Built:
+def build(name: str, *, pretrained: bool, framewise: bool = False) -> Built:
     if name == TINY:
         return torchvision_models.build_tiny()
     library, _, variant = name.partition("/")
@@ -45,6 +45,8 @@ def build(name: str, *, pretrained: bool) -> Built:
             "pytorchvideo/ or timm/, a Hub repository, a folder, or a PySlowFast checkpoint."
         )
     try:
+        if library == "timm":
+            return timm_models.build(variant, pretrained, framewise)
         return _LIBRARIES[library](variant, pretrained)
     except OSError as error:
         raise InputError(
@@ -81,16 +83,20 @@ def stated_config(source: Source) -> dict[str, Any]:
     return {} if is_file or _is_library_name(source) else read_json(source.file("config.json"))
 
 
-def published(source: Source, statistics: Statistics | None) -> tuple[Built, Base]:
+def published(source: Source, statistics: Statistics | None, framewise: bool) -> tuple[Built, Base]:
     """A backbone that some other library or project made."""
     name = source.location
     if _is_library_name(source):
-        built = build(name, pretrained=True)
-        return built, Base(built.architecture, weights=None if name == TINY else built.architecture)
+        built = build(name, pretrained=True, framewise=framewise)
+        return built, Base(
+            built.architecture, built.options, None if name == TINY else built.architecture
+        )
     if source.is_local and Path(name).is_file():
         built = slowfast.read(Path(name))
     elif (kind := (config := stated_config(source)).get("model_type")) == "dinov2":
-        built = timm_models.from_dinov2(config, read_tensors(source.file("model.safetensors")))
+        built = timm_models.from_dinov2(
+            config, read_tensors(source.file("model.safetensors")), framewise
+        )
     elif kind in transformers_models.MODEL_TYPES:
         built = transformers_models.read(source, statistics)
     else:
@@ -108,7 +114,9 @@ def with_weights(base: Base, preprocessing: Preprocessing, tensors: Mapping[str,
         if library == "transformers":
             built = transformers_models.build(variant, base.options)
         else:
-            built = build(base.architecture, pretrained=False)
+            built = build(
+                base.architecture, pretrained=False, framewise="framewise" in base.options
+            )
     refit(built, preprocessing)
     install(built.model, tensors, complete=True)
     return built

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones import inflation
-from pov_prompts.backbones.family import Built
+from pov_prompts.backbones.family import Built, resize_parameter
+from pov_prompts.backbones.framewise import framewise
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.backbones.weights.install import copy_tensors
 from pov_prompts.backbones.weights.names import named_weights
@@ -38,9 +39,22 @@ def is_model(name: str) -> bool:
     return timm.is_model(name)
 
 
-def _as_video(model: Any, name: str) -> Built:
+def _resize_vit(model: Any, size: tuple[int, int]) -> None:
+    old = model.patch_embed.grid_size
+    model.patch_embed.set_input_size(size)
+    prefix = 0 if model.no_embed_class else model.num_prefix_tokens
+    resize_parameter(model, "pos_embed", old, model.patch_embed.grid_size, prefix)
+    if getattr(model, "rope", None) is not None and not model.dynamic_img_size:
+        model.rope.update_feat_shape(model.patch_embed.grid_size)
+
+
+def _as_video(model: Any, name: str, by_frame: bool) -> Built:
     settings = model.pretrained_cfg
     size = tuple(settings["input_size"][1:])
+    tagged = ".".join(filter(None, (name.partition(".")[0], settings.get("tag"))))
+    if by_frame and host_type_of(model) is not TimmMViT:
+        statistics, patch = (settings["mean"], settings["std"]), model.patch_embed.patch_size[0]
+        return framewise(model, f"timm/{tagged}", statistics, patch, _resize_vit)
     video: nn.Module
     resize: Callable[..., None]
     if host_type_of(model) is TimmMViT:
@@ -49,11 +63,10 @@ def _as_video(model: Any, name: str) -> Built:
         video, resize = inflation.inflate_vit(model), inflation.resize_vit
     side = min(*size, LARGEST_DEFAULT_SIDE)
     preprocessing = Preprocessing(DEFAULT_FRAMES, (side, side), settings["mean"], settings["std"])
-    tagged = ".".join(filter(None, (name.partition(".")[0], settings.get("tag"))))
     return Built(video, f"timm/{tagged}", preprocessing, resize)
 
 
-def build(name: str, pretrained: bool) -> Built:
+def build(name: str, pretrained: bool, by_frame: bool = False) -> Built:
     import timm
 
     if not re.fullmatch(r"[\w.-]+", name) or not is_model(name):
@@ -61,12 +74,12 @@ def build(name: str, pretrained: bool) -> Built:
     try:
         with torch.device("meta"):  # Refuse other architectures before downloading them.
             host_type_of(timm.create_model(name))
-        return _as_video(timm.create_model(name, pretrained=pretrained), name)
+        return _as_video(timm.create_model(name, pretrained=pretrained), name, by_frame)
     except RuntimeError as error:  # An unknown tag, or a model with no weights.
         raise InputError(f"timm could not build {name!r}: {error}") from error
 
 
-def from_dinov2(config: Mapping[str, Any], state: Mapping[str, Tensor]) -> Built:
+def from_dinov2(config: Mapping[str, Any], state: Mapping[str, Tensor], by_frame: bool) -> Built:
     import timm
 
     if config["hidden_size"] not in _DINOV2_SIZES:
@@ -83,4 +96,4 @@ def from_dinov2(config: Mapping[str, Any], state: Mapping[str, Tensor]) -> Built
         tensors[key] = tensor
     model = timm.create_model(name)
     copy_tensors(named_weights(model), tensors, complete=True)
-    return _as_video(model, name)
+    return _as_video(model, name, by_frame)

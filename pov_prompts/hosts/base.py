@@ -1,13 +1,15 @@
 """The interface between the wrapper and a family of models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.layers import Layers
+from pov_prompts.method.pooling import describe
 
 
 class Host(ABC):
@@ -58,9 +60,51 @@ class Host(ABC):
         return self.blocks[index](tokens), context
 
     @property
-    def num_prefix_tokens(self) -> int | None:
-        """How many tokens come before the patches, if the layers can take any subset of those."""
-        return None
+    def num_prefix_tokens(self) -> int:
+        """How many tokens, such as a class token, come before the patches."""
+        return 0
+
+    @property
+    def takes_any_patches(self) -> bool:
+        """Whether the layers can run on any subset of the patch tokens."""
+        return False
+
+    @property
+    def tapped_layers(self) -> list[int]:
+        """Those that heads read: at a half, two thirds and five sixths of the depth."""
+        return sorted({max(0, sixths * len(self.blocks) // 6 - 1) for sixths in (3, 4, 5)})
+
+    def by_time(self, tokens: Tensor) -> Tensor:
+        """A layer's patch tokens as `[B, T, N, D]`. By default, they come step after step."""
+        steps = self.input_shape[self.layout.index("T") - 1] if "T" in self.layout else 1
+        stem = next((m for m in self.model.modules() if isinstance(m, nn.Conv3d)), None)
+        if stem is not None:
+            steps = (steps + 2 * int(stem.padding[0]) - stem.kernel_size[0]) // stem.stride[0] + 1
+        patches = tokens[:, self.num_prefix_tokens :]
+        steps = max(1, min(steps, patches.shape[1]))
+        return patches[:, patches.shape[1] % steps :].unflatten(1, (steps, -1))
+
+    def descriptors(self, layers: Layers) -> Tensor:
+        """What a head reads, `[B, R, D]`, after a call through `layers` with `tapped_layers`."""
+        return describe([self.by_time(tokens) for tokens in layers.taps])
+
+    def amended(self, output: Any, amend: Callable[[Tensor], Tensor], labels: Any = None) -> Any:
+        """What `call` gave, with `amend` applied to its logits or main tensor, and to any loss."""
+        if isinstance(output, Tensor):
+            return amend(output)
+        parts = output if isinstance(output, MutableMapping) else dict(enumerate(output))
+        keys = [key for key, part in parts.items() if isinstance(part, Tensor)]
+        main = "logits" if "logits" in keys else next(key for key in keys if parts[key].ndim)
+        parts[main] = amend(parts[main])
+        if labels is not None and parts[keys[0]].ndim == 0:
+            parts[keys[0]] = self.loss(parts[main], labels)
+        if parts is output:
+            return output
+        return getattr(output, "_make", type(output))(parts.values())
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The loss that a model which takes `labels` gives."""
+        return self.model.loss_function(labels, logits, self.model.config)
 
     @property
     def widths(self) -> list[int]:
@@ -91,6 +135,15 @@ class Host(ABC):
         self.check(clips)
         pooled = self.pool(layers(self, *self.embed(clips)))
         return pooled if pooled.ndim == 2 else pooled.mean(1)
+
+    def read(self, layers: Layers, clips: Tensor) -> tuple[Tensor, Tensor]:
+        """`features`, and the classifier's output `[B, K]` for them, both in float32."""
+        features, classifier = self.features(layers, clips), self.classifier
+        if classifier is None:
+            return features.float(), features.float()
+        weight = next(classifier.parameters(), features)
+        with torch.autocast(features.device.type, enabled=False):
+            return features.float(), classifier(features.to(weight.dtype)).float()
 
     @property
     def classifier(self) -> nn.Module | None:

@@ -1,6 +1,6 @@
 """Running a host's layers with extra tokens in front."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,7 +20,9 @@ class Blocks(Protocol):
     @property
     def blocks(self) -> Sequence[Any]: ...
     @property
-    def num_prefix_tokens(self) -> int | None: ...
+    def num_prefix_tokens(self) -> int: ...
+    @property
+    def takes_any_patches(self) -> bool: ...
     def run_block(
         self, index: int, tokens: Tensor, context: Any, num_prompts: int
     ) -> tuple[Tensor, Any]: ...
@@ -34,36 +36,46 @@ def _thinned(tokens: Tensor, num_prefix: int, share: float) -> Tensor:
     return torch.cat([tokens[:, :num_prefix], patches.take_along_dim(kept[..., None], 1)], 1)
 
 
+def _for_each_row(prompts: Tensor, tokens: Tensor) -> Tensor:
+    """A clip's prompts for each of its rows of `tokens`, of which it has one, or one a frame."""
+    rows = tokens.shape[0] // prompts.shape[0]
+    return prompts[:, None].expand(-1, rows, -1, -1).flatten(0, 1)
+
+
 @dataclass
 class Layers:
     """One call's way through the layers.
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
-        updates: For each layer, if any, the pair of matrices that `apply_bottleneck` takes.
+        bottlenecks: For each layer, if any, the pair of matrices that `apply_bottleneck` takes.
         passes: How many times the batch goes through, side by side, after one run of the stem.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
+        tapped: The layers whose tokens a head reads. With any, no token is left out.
+        taps: After the call, those layers' tokens, without prompts.
     """
 
     prompts: Mapping[int, Tensor] = field(default_factory=dict)
-    updates: Sequence[tuple[Tensor, Tensor]] = ()
+    bottlenecks: Sequence[tuple[Tensor, Tensor]] = ()
     passes: int = 1
     checkpointing: bool = False
     token_dropout: float = 0.0
+    tapped: Collection[int] = ()
+    taps: list[Tensor] = field(default_factory=list)
 
     def __call__(
         self, host: Blocks, tokens: Tensor, context: Any, trace: list[Tensor] | None = None
     ) -> Tensor:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
-        if self.token_dropout and host.num_prefix_tokens is not None:
+        if self.token_dropout and host.takes_any_patches and not self.tapped:
             tokens = _thinned(tokens, host.num_prefix_tokens, self.token_dropout)
         if self.passes > 1:
             tokens = tokens.repeat(self.passes, 1, 1)
         num_prompts, host.checkpointed = 0, self.checkpointing
         for index in range(len(host.blocks)):
             if index in self.prompts:
-                new = self.prompts[index].to(tokens.dtype).expand(tokens.shape[0], -1, -1)
+                new = _for_each_row(self.prompts[index].to(tokens.dtype), tokens)
                 tokens, num_prompts = torch.cat([new, tokens[:, num_prompts:]], 1), new.shape[1]
             step = (host, index, tokens, context, num_prompts)
             if self.checkpointing and torch.is_grad_enabled():
@@ -72,12 +84,16 @@ class Layers:
                 tokens, context = self._run_block(*step)
             if trace is not None:
                 trace.append(tokens[:, num_prompts:])
+            if index in self.tapped:
+                self.taps.append(tokens[:, num_prompts:])
         return tokens[:, num_prompts:]
 
     def _run_block(
         self, host: Blocks, index: int, tokens: Tensor, context: Any, num_prompts: int
     ) -> Any:
-        if self.updates:
-            tokens = apply_bottleneck(tokens, *self.updates[index])
+        if self.bottlenecks:
+            down, up = self.bottlenecks[index]
+            by_clip = tokens.reshape(down.shape[0], -1, tokens.shape[-1])
+            tokens = apply_bottleneck(by_clip, down, up).view(tokens.shape)
         with fast_kernels(tokens):
             return host.run_block(index, tokens, context, num_prompts)

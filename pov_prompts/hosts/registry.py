@@ -4,6 +4,7 @@ from torch import nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
+from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.hosts.pytorchvideo_mvit import PytorchvideoMViT
 from pov_prompts.hosts.timm_mvit import TimmMViT, TimmVideoMViT
 from pov_prompts.hosts.timm_vit import TimmEva, TimmViT
@@ -20,6 +21,7 @@ _HOSTS: dict[str | type, type[Host]] = {
     "transformers.VideoMAEModel": VideoMAE,
     "transformers.VivitForVideoClassification": ViViT,
     "transformers.VivitModel": ViViT,
+    "pov_prompts.FramewiseVideo": Framewise,
     "pov_prompts.VideoMViT": TimmVideoMViT,
 }
 

@@ -32,8 +32,12 @@ class TimmViT(Host):
         return self.model.blocks
 
     @property
-    def num_prefix_tokens(self) -> int | None:
-        return self.model.num_prefix_tokens if getattr(self.model, "rope", None) is None else None
+    def num_prefix_tokens(self) -> int:
+        return self.model.num_prefix_tokens
+
+    @property
+    def takes_any_patches(self) -> bool:
+        return getattr(self.model, "rope", None) is None
 
     def width(self, index: int) -> int:
         return self.model.embed_dim

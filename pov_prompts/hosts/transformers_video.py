@@ -100,6 +100,8 @@ class VideoMAE(_Transformers):
 
 
 class ViViT(_Transformers):
+    num_prefix_tokens = 1
+
     @property
     def blocks(self) -> Sequence[Any]:
         return self.body.layers

@@ -5,12 +5,14 @@ Axes: `V` views, `P` tokens of a prompt, `D` width, `B` clips.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.method.bottlenecks import Bottlenecks
+from pov_prompts.method.heads import ViewHead
 
 View = str | int | Sequence[str | int | None] | Tensor | None
 """One view for a batch, or one for each clip. None is the joint prompt."""
@@ -49,7 +51,7 @@ def _check_names(views: Sequence[str]) -> None:
 
 
 class ViewPrompts(nn.Module):
-    """Holds what each view owns: its prompts, and for some views a low-rank update.
+    """Holds what each view owns: its prompts, and perhaps a bottleneck adapter and a head.
 
     Adding or dropping a view makes new parameters, so create the optimiser afterwards.
 
@@ -58,7 +60,9 @@ class ViewPrompts(nn.Module):
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
         tokens: For each of those layers, `[V, P, D]`.
-        starter: If any, a frozen update that no view applies, for new ones to begin from.
+        updates: The bottleneck adapters, if any view has one.
+        starter: If any, a frozen bottleneck that no view applies: a warm start for new ones.
+        heads: The heads of the views in `head_views`, in that order.
     """
 
     def __init__(
@@ -83,6 +87,8 @@ class ViewPrompts(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.updates: Bottlenecks | None = None
         self.starter: Bottlenecks | None = None
+        self.heads = nn.ModuleList()
+        self.head_views: list[str] = []
         self.tokens = nn.ParameterDict()
         for layer, width in widths.items():
             # Views start close together: the mean of unrelated tokens would be like none of them.
@@ -108,6 +114,34 @@ class ViewPrompts(nn.Module):
     def owners(self) -> list[str]:
         """The views that have an update."""
         return [] if self.updates is None else self.updates.owners
+
+    def head_of(self, view: str) -> ViewHead | None:
+        head = self.heads[self.head_views.index(view)] if view in self.head_views else None
+        return cast("ViewHead | None", head)
+
+    def set_head(self, view: str, head: ViewHead | None) -> None:
+        """Give a view this head in place of any that it has."""
+        view = self.views[self.index(view)]
+        if view in self.head_views:
+            del self.heads[self.head_views.index(view)]
+            self.head_views.remove(view)
+        if head is not None:
+            self.heads.append(head.to(next(self.tokens.parameters()).device))
+            self.head_views.append(view)
+
+    def needs_heads(self, view_ids: Tensor) -> bool:
+        """False only if none of these views has a head, and that is cheap to tell."""
+        if not self.head_views or not view_ids.is_cpu or torch.compiler.is_compiling():
+            return bool(self.head_views)
+        return any(self.index(view) in view_ids for view in self.head_views)
+
+    def apply_heads(self, outputs: Tensor, descriptors: Tensor, view_ids: Tensor) -> Tensor:
+        """Correct the rows of views that own a head. `view_ids` is `[1]` or `[B]`."""
+        view_ids, corrected = view_ids.view(-1, *[1] * (outputs.ndim - 1)), outputs
+        for view, head in zip(self.head_views, self.heads, strict=True):
+            own = view_ids == self.index(view)
+            corrected = torch.where(own, head(outputs, descriptors), corrected)
+        return corrected
 
     def _with_joint(self, tokens: Tensor) -> Tensor:
         sources = tokens
@@ -165,6 +199,8 @@ class ViewPrompts(nn.Module):
         owned = [tokens.detach()[self.index(view)] for tokens in self.tokens.values()]
         if self.updates is not None and view in self.owners:
             owned += [p.detach()[self.owners.index(view)] for p in self.updates.parameters()]
+        if (head := self.head_of(view)) is not None:
+            owned += head.buffers()
         return owned
 
     def add_view(self, name: str, *, source: bool = False) -> None:
@@ -207,13 +243,14 @@ class ViewPrompts(nn.Module):
     def rename_view(self, old: str, new: str) -> None:
         old = self.views[self.index(old)]
         _check_names([new if view == old else view for view in self.views])
-        for names in (self.views, self.sources, self.owners):
+        for names in (self.views, self.sources, self.owners, self.head_views):
             names[:] = [new if view == old else view for view in names]
 
     def drop_view(self, name: str) -> None:
         dropped = self.index(name)
         if self.sources == [self.views[dropped]]:
             raise InputError(f"{name!r} is the joint prompt's only source, so it has to stay.")
+        self.set_head(name, None)
         self._keep([index for index in range(len(self.views)) if index != dropped])
         name = self.views.pop(dropped)
         if self.updates is not None and name in self.owners:

@@ -30,6 +30,7 @@ def load_backbone(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     pretrained: bool = True,
+    framewise: bool = False,
     **hub_options: Any,
 ) -> tuple[nn.Module, Preprocessing]:
     """Get a video model, in eval mode, and the preprocessing that belongs to it.
@@ -43,6 +44,8 @@ def load_backbone(
         mean: For pixels scaled to 0-1. Needed only if the source does not state it.
         std: Likewise.
         pretrained: False gives a library's architecture with random weights.
+        framewise: Run an image model on each frame, under a temporal head, in place of inflating
+            it. That suits one that stays frozen. A video model is not affected.
         **hub_options: `revision`, `token`, `subfolder` and `local_files_only`.
     """
     if (mean is None) != (std is None):
@@ -50,8 +53,8 @@ def load_backbone(
     statistics = None if mean is None or std is None else (mean, std)
     source, snapshot = Source(os.fspath(name).removeprefix("transformers/"), **hub_options), None
     if not pretrained:
-        built = catalogue.build(source.location, pretrained=False)
-        base = Base(built.architecture)
+        built = catalogue.build(source.location, pretrained=False, framewise=framewise)
+        base = Base(built.architecture, built.options)
     elif holds_adapter(source):
         run, built = load_with_base(source)
         run.merge_lora()
@@ -59,7 +62,7 @@ def load_backbone(
         assert origin is not None
         base, snapshot = origin.base, origin.snapshot
     else:
-        built, base = catalogue.published(source, statistics)
+        built, base = catalogue.published(source, statistics, framewise)
 
     size, own = (size, size) if isinstance(size, int) else size, built.preprocessing
     asked: dict[str, Any] = {"num_frames": num_frames, "size": size, "mean": mean, "std": std}

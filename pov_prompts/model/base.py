@@ -30,7 +30,9 @@ def stored_base(config: AdapterConfig, source: Source) -> Built:
         built = catalogue.with_weights(base, preprocessing, read_tensors(source.file(BACKBONE)))
         base = catalogue.base_at(built, source)
     else:
-        built, _ = catalogue.published(source, (preprocessing.mean, preprocessing.std))
+        built, _ = catalogue.published(
+            source, (preprocessing.mean, preprocessing.std), "framewise" in base.options
+        )
         catalogue.refit(built, preprocessing)
     built.note_origin(base)
     return built

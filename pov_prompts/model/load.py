@@ -17,6 +17,7 @@ from pov_prompts.backbones.weights.install import copy_tensors, count_classes, i
 from pov_prompts.backbones.weights.names import named_weights, share_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot, same_fingerprint
 from pov_prompts.method.bottlenecks import Bottlenecks
+from pov_prompts.method.heads import ViewHead
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.method.prompts import ViewPrompts
 from pov_prompts.model.base import stored_base
@@ -49,6 +50,11 @@ def _prompts_for(adapter: Adapter, backbone: nn.Module) -> tuple[ViewPrompts, Ma
         prompts.starter = Bottlenecks(host.widths, config.starter_rank)
         prompts.starter.add("starter")
         prompts.starter.requires_grad_(False)
+    for index, view in enumerate(config.head_views):
+        parts = adapter.group(f"views.heads.{index}")
+        if parts.keys() != {"weight", "bias", "gain"}:
+            raise InputError(f"The adapter's file lacks part of the head of {view!r}.")
+        prompts.set_head(view, ViewHead(**parts))
     if config.mask_size is None:
         return prompts, None
     channels = host.input_shape[host.layout.index("C") - 1]
@@ -140,6 +146,7 @@ def merge_adapters(
             if view not in ours.views:
                 rank = theirs.updates.rank if theirs.updates and view in theirs.owners else 0
                 model.add_view(view, rank=rank, source=view in theirs.sources)
+                ours.set_head(view, theirs.head_of(view))
                 for mine, tensor in zip(ours.owned_by(view), given, strict=True):
                     mine.copy_(tensor)
             held = ours.owned_by(view)

@@ -4,10 +4,10 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
@@ -17,12 +17,15 @@ from pov_prompts.adapters.folder import FILES
 from pov_prompts.adapters.publish import push_folder
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.backbones.weights import lora
+from pov_prompts.backbones.weights.install import count_classes
 from pov_prompts.backbones.weights.names import share_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import Host
 from pov_prompts.hosts.layers import Layers
 from pov_prompts.hosts.registry import host_type_of, without_peft
+from pov_prompts.method.heads import MAX_INPUTS
 from pov_prompts.method.masking import MaskPrompts
+from pov_prompts.method.pooling import folded
 from pov_prompts.method.prompts import View, ViewPrompts
 from pov_prompts.model.save import write_model
 from pov_prompts.model.undo import Undo
@@ -36,6 +39,20 @@ class _Switch(threading.local):
 
 
 _switch = _Switch()
+
+
+class Reading(NamedTuple):
+    """A row for each clip.
+
+    Attributes:
+        features: `[B, D]`, the classifier's input.
+        outputs: `[B, K]`, the logits after any head of the view; with no classifier, the embedding.
+        descriptors: `[B, F]`, what a view's head reads, if they were needed or asked for.
+    """
+
+    features: Tensor
+    outputs: Tensor
+    descriptors: Tensor | None
 
 
 class PromptedModel(nn.Module):
@@ -106,17 +123,34 @@ class PromptedModel(nn.Module):
             options["labels"] = labels
         if self._prompts_on():
             clips = self.apply_masks(clips, boxes)
-        return self.host.call(self._layers(view, clips.shape[0]), clips, **options)
+        host, (layers, ids) = self.host, self._layers(view, clips.shape[0])
+        output = host.call(layers, clips, **options)
+        if not layers.tapped:
+            return output
+        descriptors = folded(host.descriptors(layers), MAX_INPUTS)
+        amend = partial(self.view_prompts.apply_heads, descriptors=descriptors, view_ids=ids)
+        return host.amended(output, amend, labels)
 
     def features(self, clips: Tensor, view: View = None) -> Tensor:
-        """One vector for each clip, `[B, D]`: the classifier's input."""
-        return self.host.features(self._layers(view, clips.shape[0]), clips)
+        """One vector for each clip, `[B, D]`: the classifier's input, or else the embedding."""
+        if self.view_prompts.head_views and count_classes(self.host) is None:
+            return self.read(clips, view).outputs
+        return self.host.features(self._layers(view, clips.shape[0])[0], clips)
+
+    def read(self, clips: Tensor, view: View = None, *, describe: bool = False) -> Reading:
+        """What one pass gives, in float32 even under autocast, where close classes would tie."""
+        host, (layers, ids) = self.host, self._layers(view, clips.shape[0])
+        with_heads = bool(layers.tapped)
+        if describe:
+            layers.tapped = host.tapped_layers
+        features, outputs = host.read(layers, clips)
+        descriptors = folded(host.descriptors(layers), MAX_INPUTS) if layers.tapped else None
+        if with_heads and descriptors is not None:
+            outputs = self.view_prompts.apply_heads(outputs, descriptors, ids)
+        return Reading(features, outputs, descriptors)
 
     def features_and_logits(self, clips: Tensor, view: View = None) -> tuple[Tensor, Tensor]:
-        """Both in float32, even under autocast, where close classes would tie."""
-        features, classifier = self.features(clips, view).float(), self.host.classifier
-        with torch.autocast(features.device.type, enabled=False):
-            return features, features if classifier is None else classifier(features)
+        return self.read(clips, view)[:2]
 
     def apply_masks(self, clips: Tensor, boxes: Tensor | None) -> Tensor:
         """The clips as the backbone sees them: in training mode, with the masking prompts added."""
@@ -131,14 +165,17 @@ class PromptedModel(nn.Module):
     def _prompts_on(self) -> bool:
         return not any(model is self for model in _switch.off)
 
-    def _layers(self, view: View, batch_size: int) -> Layers:
+    def _layers(self, view: View, batch_size: int) -> tuple[Layers, Tensor]:
         if getattr(self.host.blocks[0], "_is_fsdp_managed_module", False):
             raise InputError("FSDP is unsupported: prompts call parts of each block. Use DDP.")
         ids = self.view_prompts.ids(view, batch_size)
         prompts, updates = self.view_prompts(ids.flatten()) if self._prompts_on() else ({}, [])
         passes = ids.shape[0] if ids.ndim == 2 else 1
         dropout = self.token_dropout if self.training else 0.0
-        return Layers(prompts, updates, passes, self.gradient_checkpointing, dropout)
+        with_heads = self._prompts_on() and self.view_prompts.needs_heads(ids)
+        tapped = self.host.tapped_layers if with_heads else ()
+        layers = Layers(prompts, updates, passes, self.gradient_checkpointing, dropout, tapped)
+        return layers, ids.flatten()
 
     def add_view(self, name: str, *, rank: int = 0, source: bool = False) -> None:
         """Add a view that starts as the joint prompt, with a low-rank update if `rank` is set.

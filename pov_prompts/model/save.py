@@ -74,6 +74,7 @@ def write_model(model: Wrapped, folder: Path, scores: Scores | None) -> None:
         update_views=list(prompts.owners),
         update_rank=0 if prompts.updates is None else prompts.updates.rank,
         starter_rank=0 if prompts.starter is None else prompts.starter.rank,
+        head_views=list(prompts.head_views),
         mask_size=None if masks is None else masks.size,
         mask_kind=None if masks is None else masks.kind,
         lora=lora,

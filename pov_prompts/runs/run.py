@@ -78,7 +78,13 @@ class Run:
         return self.model.classes
 
     def clips(self, rows: Sequence[Row], **options: Any) -> ClipDataset:
-        return ClipDataset(rows, self.preprocessing.num_frames, self.preprocessing.size, **options)
+        return ClipDataset(
+            rows,
+            self.preprocessing.num_frames,
+            self.preprocessing.size,
+            crop=self.preprocessing.crop,
+            **options,
+        )
 
     def learn(
         self,

@@ -1,0 +1,66 @@
+"""Making a video model of an image model, with no change to what its weights see."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts.backbones.family import MAX_CLIP_TOKENS, Built, check_tokens, tubelet_grid
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.hosts import Host, host_of
+from pov_prompts.hosts.framewise import Framewise
+from pov_prompts.hosts.layers import Layers
+from pov_prompts.hosts.probe import verify
+from pov_prompts.method.pooling import COSINES
+
+DEFAULT_FRAMES = 8
+DEFAULT_PATCHES = 8
+"""On each side of a frame, unless a size is asked for."""
+
+
+class FramewiseVideo(nn.Module):
+    """Takes `[B, C, T, H, W]`, and gives the clip's descriptor until it has a `head`."""
+
+    def __init__(self, image_model: nn.Module) -> None:
+        super().__init__()
+        self.image_model = image_model
+        self.head: nn.Module = nn.Identity()
+        self.clip_shape = (1, 1, 1)
+
+    @property
+    def image_host(self) -> Host:
+        return host_of(self.image_model)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return Framewise(self).call(Layers(), clips)
+
+
+def framewise(
+    image_model: Any,
+    architecture: str,
+    statistics: tuple[Any, Any],
+    patch: int,
+    resize_image_model: Callable[[Any, tuple[int, int]], None],
+    options: dict[str, Any] | None = None,
+) -> Built:
+    """Put an image model that has a host under a temporal head.
+
+    Args:
+        patch: The side of a patch. Frames must be a whole number of them.
+        resize_image_model: Refits it, in place, to a height and width.
+    """
+
+    def resize(video: FramewiseVideo, shape: tuple[int, int, int]) -> None:
+        if shape[0] < COSINES:
+            raise InputError(f"The temporal head needs {COSINES} frames or more, not {shape[0]}.")
+        check_tokens(tubelet_grid(shape, (1, patch, patch)), 16 * MAX_CLIP_TOKENS)
+        resize_image_model(video.image_model, shape[1:])
+        video.clip_shape = shape
+        video.image_host.prepare()
+        verify(host_of(video.image_model.eval()))
+
+    size = (DEFAULT_PATCHES * patch,) * 2
+    preprocessing = Preprocessing(DEFAULT_FRAMES, size, *statistics)
+    options = (options or {}) | {"framewise": True}
+    return Built(FramewiseVideo(image_model), architecture, preprocessing, resize, None, options)

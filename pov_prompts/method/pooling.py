@@ -1,0 +1,63 @@
+"""Describing a clip by its patch tokens, with most weight where the picture changes.
+
+A fixed camera's background drops out, as under the paper's masking prompts but with no detector.
+Axes: `B` clips, `T` steps in time, `N` patches, `D` channels, `R` rows of a descriptor.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+COSINES = 3
+_TINY = 1e-6  # So a still clip gets even weights, not ones that follow its rounding errors.
+
+
+def _average(values: Tensor, weights: Tensor) -> Tensor:
+    """`[B, T, N, D]` and `[B, T or 1, N]` to `[B, T, D]`."""
+    return (weights[:, :, None] @ values)[:, :, 0]
+
+
+def _shares(change: Tensor, power: int) -> Tensor:
+    weights = (change + _TINY) ** power
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def describe_layer(patches: Tensor) -> Tensor:
+    """`[B, T, N, D] -> [B, R, D]`: five poolings over space, each by a few cosines over time."""
+    patches = F.layer_norm(patches.float(), patches.shape[-1:])
+    steps, count = patches.shape[1:3]
+    pooled = [patches.mean(2)]  # All that a moving camera can rely on.
+    if steps > 1:
+        deviation = patches - patches.mean(1, keepdim=True)
+        energy = deviation.square()
+        change = energy.mean(-1)
+        jumps = (patches[:, 1:] - patches[:, :-1]).square().mean(-1)
+        motion = torch.cat([jumps[:, :1], jumps], 1) + torch.cat([jumps, jumps[:, -1:]], 1)
+        height = torch.linspace(-1, 1, count, device=patches.device)  # Patches come row by row.
+        changing = _shares(change, 1)
+        pooled += [
+            _average(patches, _shares(change.mean(1, keepdim=True), 2)),  # Where anything happens.
+            _average(patches, _shares(motion, 2)),  # What moves now.
+            _average(deviation, changing * height),  # Whether it is high or low.
+            F.normalize((_average(energy, changing) + _TINY).sqrt(), dim=-1),  # What varies.
+        ]
+    times = (torch.arange(steps, device=patches.device) + 0.5) / steps
+    orders = torch.arange(min(COSINES, steps), device=patches.device)[:, None]
+    cosines = torch.cos(torch.pi * orders * times) / steps
+    return torch.cat([cosines @ part for part in pooled], 1)
+
+
+def describe(layers: Sequence[Tensor]) -> Tensor:
+    """Several layers' descriptors side by side, in float32 even under autocast."""
+    with torch.autocast(layers[0].device.type, enabled=False):
+        return torch.cat([describe_layer(patches) for patches in layers], -1)
+
+
+def folded(descriptors: Tensor, most: int) -> Tensor:
+    """`[B, R, D]` as vectors of at most `most` values, by adding up distant channels if need be."""
+    rows, channels = descriptors.shape[1:]
+    folds = -(-channels // (most // rows))
+    padded = F.pad(descriptors, (0, -channels % folds))
+    return padded.unflatten(-1, (folds, -1)).sum(2).flatten(1)
