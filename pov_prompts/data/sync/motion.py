@@ -43,7 +43,7 @@ class Activity:
 
     def idle(self, starts: Sequence[float] | np.ndarray, window: float) -> np.ndarray:
         """For each window, whether at least three quarters of it are next to still."""
-        if not self._times:
+        if not (self._times and len(starts)):
             return np.zeros(len(starts), bool)
         amounts = np.array(self._amounts)
         firsts = np.searchsorted(self._times, starts).clip(max=len(amounts) - 1)

@@ -1,0 +1,125 @@
+"""Cutting uncut footage into windows as long as a run's training clips."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.files import PathLike
+from pov_prompts._utils.progress import say
+from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.sync.pairs import check_pairs
+from pov_prompts.data.sync.takes import active_windows, take_of_rows, take_of_videos
+from pov_prompts.data.video.opening import open_video
+from pov_prompts.data.video.timing import OVERRUN
+from pov_prompts.runs.run import Run
+
+__all__ = ["check_pairs", "windows_of_long_rows", "windows_of_recordings"]
+
+LONG = 4
+"""A row is long if it lasts this many times as long as the run's training clips."""
+
+ASSUMED_WINDOW, ASSUMED_LONG = 3.0, 30.0
+"""In seconds, for a run that does not record the length of its training clips."""
+
+SHORTEST_WINDOW = 0.1
+
+
+def window_seconds(run: Run, window: float | None = None) -> float:
+    """The length of a window: `window`, or else that of the run's training clips."""
+    if window is not None and not SHORTEST_WINDOW <= window < math.inf:
+        raise InputError(f"A window must last {SHORTEST_WINDOW} seconds or more, not {window}.")
+    if not (window := window or run.preprocessing.seconds):
+        say(
+            "This run does not record how long its training clips were, so windows last "
+            f"{ASSUMED_WINDOW:g} s. Set that with --window."
+        )
+    return max(window or ASSUMED_WINDOW, SHORTEST_WINDOW)
+
+
+def long_spans(
+    run: Run, rows: Sequence[Row], window: float | None = None
+) -> dict[int, tuple[float, float]]:
+    """The start and end of each row that is too long for one clip, by its index.
+
+    With `window`, that is any row which is longer. Unreadable rows are left for others to report.
+    """
+    usual = run.preprocessing.seconds
+    longest = window_seconds(run, window) if window is not None else usual and LONG * usual
+    longest = longest or ASSUMED_LONG
+
+    @cache
+    def duration(path: Path, fps: float | None) -> float:
+        try:
+            with open_video(path, fps) as video:
+                return video.duration if video.timed else 0.0
+        except InputError:
+            return 0.0
+
+    spans = {}
+    for index, row in enumerate(rows):
+        start = row.start or 0.0
+        if row.end is None or row.end - start > longest:
+            whole = duration(row.video, row.fps)
+            end = whole if row.end is None else row.end
+            if end <= whole + OVERRUN and round(min(end, whole) - start, 3) > longest:
+                spans[index] = start, min(end, whole)
+    return spans
+
+
+def tiles(row: Row, start: float, end: float, window: float) -> list[Row]:
+    """Windows that cover a row from `start` to `end`, and overlap as little as they can."""
+    starts = np.linspace(start, end - window, math.ceil((end - start) / window - 1e-6))
+    return [replace(row, start=first, end=first + window) for first in starts.tolist()]
+
+
+def windows_of_recordings(
+    run: Run,
+    videos: Mapping[str, PathLike],
+    *,
+    window: float | None = None,
+    offsets: Sequence[float] | None = None,
+    fps: float | None = None,
+) -> Manifest:
+    """A manifest to adapt from, made of uncut videos that were filmed at one time.
+
+    The videos are synchronised and cut into windows, and idle windows are left out. Rows of one
+    moment share an event.
+
+    Args:
+        videos: Each camera's name and its video.
+        window: Seconds; by default the length of the run's training clips.
+        offsets: When each video starts on a shared clock, if that is known.
+        fps: The frame rate of folders of frames.
+    """
+    window = window_seconds(run, window)
+    take = take_of_videos(videos, offsets, fps)
+    rows = active_windows(take, window, take[0].row.recording)
+    for camera in take:
+        if not any(row.view == camera.row.view for row in rows):
+            raise InputError(f"{camera.row.video} is too short for windows of {window:g} s.")
+    say(f"Cut {len({row.event for row in rows}):,} windows of {window:.3g} s that show motion.")
+    return Manifest(Path("the list of videos"), rows)
+
+
+def windows_of_long_rows(run: Run, manifest: Manifest, *, window: float | None = None) -> Manifest:
+    """Cut each row that is far longer than the run's training clips into windows that are not idle.
+
+    Windows keep their row's label. The rows of an event are synchronised and cut together.
+    """
+    if not (spans := long_spans(run, manifest.rows, window)):
+        return manifest
+    window, groups, rows = window_seconds(run, window), defaultdict(list), []
+    for index, row in enumerate(manifest.rows):
+        groups[row.moment or index].append(index)
+    for indices in groups.values():
+        group = [manifest.rows[index] for index in indices]
+        is_long = not spans.keys().isdisjoint(indices)
+        rows += active_windows(take_of_rows(group), window, group[0].event) if is_long else group
+    say(f"{len(spans):,} long rows of {manifest.path} were cut into windows of {window:.3g} s.")
+    return Manifest(manifest.path, rows)
