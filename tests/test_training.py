@@ -1,10 +1,13 @@
 """The loop, and the scores."""
 
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from pov_prompts._utils.errors import TrainingError
@@ -34,11 +37,11 @@ class Noisy:
         return 10
 
     def __getitem__(self, index):
-        return {"x": torch.randn(2) + index / 10}
+        return {"x": torch.randn(2) + index / 10, "reader": os.getpid()}
 
 
-def fitted(objective, schedule=SCHEDULE, workers=0, **options):
-    losses = fit(objective, Noisy(), schedule, Runtime("float32", workers), **options)
+def fitted(objective, schedule=SCHEDULE, workers=0, precision="float32", **options):
+    losses = fit(objective, Noisy(), schedule, Runtime(precision, workers, device="cpu"), **options)
     return {"losses": torch.tensor(losses), **objective.state_dict()}
 
 
@@ -62,6 +65,56 @@ def test_a_loss_that_is_not_finite_stops_with_a_state_to_go_on_from(tmp_path):
         fitted(Line(0.3, fail_in=2), checkpoint=file)
     resumed = fitted(Line(0.3, fail_in=0), checkpoint=file)
     torch.testing.assert_close(resumed, fitted(Line(0.3)), atol=0, rtol=0)
+
+
+def test_workers_start_once_and_the_global_seed_is_left_alone():
+    objective, readers = Line(0.3), set()
+    objective.register_forward_pre_hook(
+        lambda _, given: readers.update(given[0]["reader"].tolist())
+    )
+    before = torch.get_rng_state()
+    fitted(objective, workers=1)
+    assert len(readers) == 1 and os.getpid() not in readers
+    assert torch.get_rng_state().equal(before)
+
+
+class Faint(Line):
+    """With a small `gain`, its gradients are below the least number of float16."""
+
+    def __init__(self, gain, fail_in=None):
+        super().__init__(fail_in=fail_in)
+        self.gain = gain
+
+    def forward(self, batch):
+        return self.gain * super().forward(batch)
+
+
+def test_float16_keeps_gradients_that_would_vanish():
+    found, expected = (fitted(Faint(4e-9), precision=p) for p in ("float16", "float32"))
+    start = Line().layers[1].weight
+    assert (expected["layers.1.weight"] - start).norm() > 0.1
+    torch.testing.assert_close(
+        found["layers.1.weight"], expected["layers.1.weight"], atol=0.01, rtol=0
+    )
+
+
+def test_float16_skips_steps_that_overflow_and_resumes_at_the_same_scale(tmp_path):
+    options = {"precision": "float16", "checkpoint": tmp_path / "state.safetensors"}
+    with pytest.raises(TrainingError, match=r"epoch 3.*--precision float32"):
+        fitted(Faint(200, fail_in=2), **options)
+    assert load_file(options["checkpoint"])["scaler/scale"] < 2**10
+    resumed = fitted(Faint(200), **options)
+    torch.testing.assert_close(resumed, fitted(Faint(200), precision="float16"), atol=0, rtol=0)
+    assert resumed["losses"][-1] < resumed["losses"][0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the list of mapped files")
+def test_a_resumed_run_does_not_map_the_file_that_it_replaces(tmp_path):
+    file, objective, maps = tmp_path / "state.safetensors", Line(), []
+    fitted(Line(), replace(SCHEDULE, epochs=1), checkpoint=file)
+    objective.register_forward_hook(lambda *_: maps.append(Path("/proc/self/maps").read_text()))
+    fitted(objective, checkpoint=file)
+    assert str(file) not in maps[0]
 
 
 def row(view, label, event=None, **parts):

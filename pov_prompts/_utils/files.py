@@ -11,6 +11,7 @@ import os
 import platform
 import secrets
 import shutil
+import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,7 +42,29 @@ def read_json(path: Path, most: int = MAX_JSON_BYTES) -> dict[str, Any]:
 
 
 def refuse_existing(*paths: Path, overwrite: bool = False) -> None:
-    """Raise if writing to one of `paths` would replace something."""
+    """Raise if one of `paths` cannot be written, or would replace something. Call it first."""
+    for path in {path.parent: path for path in sorted(paths, key=lambda p: len(p.name))}.values():
+        _try_writing(path)
+    _refuse_replacing(paths, overwrite)
+
+
+def _try_writing(path: Path) -> None:
+    """Rehearse in the nearest folder that exists, since permissions do not tell the whole story."""
+    nearest = next(filter(os.path.lexists, path.parents), path.parent)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".trial-", dir=nearest) as folder:
+            trial = Path(
+                folder, *(part for part in path.relative_to(nearest).parts if part != "..")
+            )
+            trial.parent.mkdir(parents=True, exist_ok=True)
+            trial.touch()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror} in {nearest}. Choose another place."
+        ) from error
+
+
+def _refuse_replacing(paths: Collection[Path], overwrite: bool) -> None:
     for folder in {path.parent for path in paths}:
         finish_moves(folder)
     for path in paths:
@@ -73,7 +96,7 @@ def new_files(
     """
     folder = Path(folder)
     targets = [folder / name for name in names]
-    refuse_existing(*targets, overwrite=overwrite)
+    _refuse_replacing(targets, overwrite)
     with _staging(folder) as staging:
         yield staging
         written = [name for name in names if (staging / name).exists()]
@@ -82,7 +105,7 @@ def new_files(
             (staging / name).chmod(staging.stat().st_mode & 0o666)
             with (staging / name).open("rb+") as file:
                 os.fsync(file)
-        refuse_existing(*targets, overwrite=overwrite)  # Another job may have finished meanwhile.
+        _refuse_replacing(targets, overwrite)  # Another job may have finished meanwhile.
         if len(written) > 1:
             _move(staging.rename(f"{staging}.whole"), written, folder)
         elif written:

@@ -1,7 +1,11 @@
 """Telling whether two jobs are the same."""
 
 import hashlib
+from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
+
+MOST_BYTES_READ = 2**32
 
 
 def job_hash(*parts: object) -> str:
@@ -13,3 +17,38 @@ def file_stamps(path: Path) -> list[tuple[str, int, int]]:
     """The name, size and time of last change of a file, or of each file in a folder."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+
+
+def file_digests(paths: Iterable[Path]) -> dict[Path, str]:
+    """For each file or folder, a name that changes with what it holds, but not with its place.
+
+    Up to `MOST_BYTES_READ` in all, that is the content, so a fresh copy is the same. Reading more
+    would take minutes, and sizes and times of last change stand in for it.
+    """
+    files = {path: _own_files(path) for path in dict.fromkeys(paths)}
+    sizes = accumulate(file.stat().st_size for group in files.values() for file in group)
+    describe = _content if all(size <= MOST_BYTES_READ for size in sizes) else _stamp
+    return {
+        path: job_hash([(file.relative_to(path).name, describe(file)) for file in group])
+        for path, group in files.items()
+    }
+
+
+def _own_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
+
+
+def _stamp(path: Path) -> object:
+    """Archives and `cp -p` can keep the first of these times, but not the second."""
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _content(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

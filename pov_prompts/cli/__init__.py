@@ -3,6 +3,7 @@
 import sys
 
 from pov_prompts._utils.errors import InputError, TrainingError
+from pov_prompts._utils.memory import is_out_of_memory
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -15,10 +16,11 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"Error: this needs {error.name}. Install it with pip install 'pov-prompts[all]'.")
     except (InputError, TrainingError, OSError) as error:
         sys.exit(f"Error: {error}")
-    except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here.
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
             raise
         sys.exit(
-            "Error: the device ran out of memory. Repeat the command with --accumulation 4 or "
-            "--checkpointing, and it goes on from the last finished epoch."
+            "Error: the device ran out of memory. Close other programs, or choose another "
+            "--device. To train in less, repeat the command with --checkpointing or a higher "
+            "--accumulation, and it goes on from the last finished epoch."
         )

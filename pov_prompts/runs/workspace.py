@@ -1,29 +1,53 @@
 """A long job's output folder, with the checkpoints from which the same command goes on."""
 
+import hashlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+import torch
+from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import refuse_existing
-from pov_prompts._utils.identity import job_hash
+from pov_prompts._utils.identity import file_digests, job_hash
 from pov_prompts.data.manifest import Row
 from pov_prompts.runs.run import RUN_FILES, Run
 from pov_prompts.training.runtime import Runtime
 
 UNFINISHED = ".unfinished"
 
+Source = str | Path | nn.Module
+"""What a job starts from: a model, its folder, or the name of a backbone."""
 
-def identity(recipe: object, rows: Sequence[Row]) -> str:
-    """A name that changes with the recipe, the rows or their files' sizes, but not their folder."""
 
-    def described(row: Row) -> tuple[Row, list[int]]:
-        sizes = [file.stat().st_size for file in (row.video, row.boxes) if file]
-        return replace(row, video=Path(row.video.name), boxes=None), sizes
+def identity(
+    recipe: object, rows: Sequence[Row], runtime: Runtime | None = None, *sources: Source
+) -> str:
+    """A name for all that a result depends on. Moving the files elsewhere does not change it."""
+    digests = file_digests(file for row in rows for file in (row.video, row.boxes) if file)
 
-    return job_hash(recipe, [job_hash(described(row)) for row in rows])
+    def described(row: Row) -> str:
+        held = [digests[file] for file in (row.video, row.boxes) if file]
+        return job_hash(replace(row, video=Path(row.video.name), boxes=None), held)
+
+    precision = runtime and runtime.precision
+    return job_hash(recipe, [*map(described, rows)], precision, [*map(_weights, sources)])
+
+
+def _weights(source: Source) -> str:
+    if isinstance(source, nn.Module):
+        digest = hashlib.sha256()
+        for name, tensor in source.state_dict().items():
+            if isinstance(tensor, Tensor):
+                digest.update(name.encode())
+                digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+    path = Path(source)
+    return file_digests([path])[path] if path.exists() else str(source)
 
 
 @dataclass
@@ -32,26 +56,32 @@ class Job:
     overwrite: bool
     runtime: Runtime
 
-    def checkpoints(self, recipe: object, rows: Sequence[Row]) -> Path:
-        """The folder for this job's state, which no job with another recipe or rows may pick up."""
-        folder = self.out / UNFINISHED / identity(recipe, rows)
+    def checkpoints(self, recipe: object, rows: Sequence[Row], *sources: Source) -> Path:
+        """The folder for this job's state, which no job with another `identity` may pick up."""
+        # Every process must look for the folder that the first one writes.
+        mine = [identity(recipe, rows, self.runtime, *sources)] if self.runtime.rank == 0 else []
+        folder = self.out / UNFINISHED / self.runtime.gather(mine)[0]
         others = {file.parent for file in folder.parent.glob("*/*.safetensors")} - {folder}
         if others and not self.overwrite:
             raise InputError(
-                f"{self.out} holds an unfinished job with other settings or data. Repeat that "
-                "command to finish it, choose another place, or discard it with --overwrite."
+                f"{self.out} holds an unfinished job with other settings, data, weights or "
+                "precision. Repeat that command to finish it, choose another place, or discard "
+                "it with --overwrite."
             )
         if any(folder.glob("*.safetensors")):
             self.runtime.say(f"Going on with the unfinished job in {self.out}.")
         return folder
 
-    def save(self, run: Run) -> None:
-        """Write the finished run, and only then drop the checkpoints."""
-        self.runtime.accelerator.wait_for_everyone()
+    def finish(self, write: Callable[[], object]) -> None:
+        """Have one process write the result, and only then drop the checkpoints."""
+        self.runtime.wait()
         if self.runtime.rank == 0:
-            run.save(self.out, overwrite=self.overwrite)
+            write()
             with suppress(FileNotFoundError):  # There is none if nothing trained.
                 shutil.rmtree(self.out / UNFINISHED)
+
+    def save(self, run: Run) -> None:
+        self.finish(partial(run.save, self.out, overwrite=self.overwrite))
         self.runtime.say(f"Saved the run in {self.out}.")
 
 
@@ -64,7 +94,7 @@ def job_in(
     tracker: str | None,
     device: str,
 ) -> Iterator[Job]:
-    """Refuse a folder that holds a result before any work is done, and run a tracker meanwhile."""
+    """Refuse a folder that is unwritable or holds a result, and run a tracker meanwhile."""
     refuse_existing(*(out / name for name in reversed(RUN_FILES)), overwrite=overwrite)
     runtime = Runtime(precision, workers, device=device)
     with runtime.tracking(tracker, out):

@@ -1,6 +1,6 @@
 """Batches from a data set, read in this process or in workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -42,18 +42,21 @@ class _Reader(Dataset):
 
 def feed(
     items: Items,
-    batches: Sequence[Sequence[Key]],
+    batches: Iterable[Sequence[Key]],
     runtime: Runtime,
     *,
     collate: Callable[[list[Any]], Any] | None = None,
     skip_bad: bool = False,
-) -> Iterator[dict[str, Any]]:
+) -> Generator[Any, None, None]:
     """Yield each batch on the device. An item that cannot be read is an error, or left out."""
+    # A worker gains nothing on a single batch, and takes seconds to spawn.
+    most = len(batches) // 2 if isinstance(batches, Sized) else runtime.workers
     loader = DataLoader(
         _Reader(items, collate or default_collate),
         batch_size=None,
         sampler=batches,
-        num_workers=runtime.workers,
+        num_workers=min(runtime.workers, most),
+        generator=torch.Generator(),  # Or the loader would draw from the global one.
         pin_memory=runtime.device.type == "cuda",
     )
     for batch, errors in loader:

@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
-from accelerate.utils import gather_object
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.progress import track
-from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.kernels.int8 import int8_layers
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.feed import feed
+from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from pov_prompts.data.dataset import ClipDataset
 
 BATCH_PIXELS = 2**21
 """About how many pixels go through the model at once."""
@@ -47,7 +50,7 @@ def model_input(model: PromptedModel, clips: Tensor) -> Tensor:
 @torch.no_grad()
 def infer(
     model: PromptedModel,
-    clips: ClipDataset,
+    clips: "ClipDataset",
     views: Sequence[str | None],
     runtime: Runtime,
     *,
@@ -55,7 +58,7 @@ def infer(
     skip_bad: bool = False,
 ) -> Outputs:
     """Run each clip once, with its view's prompts, and leave the model in eval mode."""
-    model.to(runtime.device).eval()
+    place(model, runtime).eval()
     pixels = clips.num_frames * clips.size[0] * clips.size[1]
     # Whole batches are dealt out, so that results do not depend on the number of processes.
     batches = torch.tensor(clips.decoding_order()).split(min(64, max(1, BATCH_PIXELS // pixels)))
@@ -73,7 +76,7 @@ def infer(
                     with model.prompts_disabled():
                         columns.append(model.features_and_logits(inputs)[1].softmax(1))
             results.append([torch.tensor(indices), *(column.cpu() for column in columns)])
-    if not (results := gather_object(results)):
+    if not (results := runtime.gather(results)):
         raise InputError("None of the clips can be read.")
     columns = [torch.cat(parts) for parts in zip(*results, strict=True)]
     order = columns[0].argsort()

@@ -21,7 +21,8 @@ resource = pytest.importorskip("resource")
 def forked(work):
     """What `work` returns in a child process; or the signal that ended it, if one did."""
     reader, writer = os.pipe()
-    with warnings.catch_warnings(action="ignore"):  # About threads, which the child leaves alone.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About threads, which the child leaves alone.
         child = os.fork()
     if not child:
         try:

@@ -1,0 +1,51 @@
+"""Which devices there are, and what each does well."""
+
+import torch
+
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.kernels import machine
+
+_KINDS = ("cuda", "xpu", "mps")
+
+
+def available_devices() -> list[torch.device]:
+    """The best comes first, and the CPU last."""
+    found = [
+        torch.device(kind, index)
+        for kind in _KINDS
+        if (torch.backends.mps if kind == "mps" else getattr(torch, kind)).is_available()
+        for index in range(1 if kind == "mps" else getattr(torch, kind).device_count())
+    ]
+    return [*found, torch.device("cpu")]
+
+
+def find_device(wanted: str | torch.device) -> torch.device:
+    """The device of that name, such as `auto`, `cuda` or `cuda:1`, if this machine has it."""
+    name = str(wanted).strip().lower()
+    if name in ("cpu", "cpu:0"):
+        return torch.device("cpu")
+    devices = available_devices()
+    for device in devices:
+        if name in ("auto", device.type, str(device)):
+            return device
+    raise InputError(
+        f"PyTorch {torch.__version__} finds no device {str(wanted)!r} here. Choose from "
+        f"{listed(['auto', *map(str, devices)])}."
+    )
+
+
+def fastest_precision(device: torch.device) -> str:
+    """A 16-bit type where it runs in hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+    native = device.type == "cpu" and {"avx512_bf16", "amx_bf16"} & machine.FEATURES
+    return "bfloat16" if native else "float32"
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """What a CUDA device can still give this process. Others share the machine's memory."""
+    if device.type != "cuda":
+        return None
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

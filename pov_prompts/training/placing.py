@@ -1,0 +1,68 @@
+"""Moving a model to a device, and checking that it still gives the CPU's answer there."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pov_prompts._utils.errors import InputError, brief
+from pov_prompts._utils.memory import is_out_of_memory
+from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.runtime import Runtime
+
+Trial = Callable[[torch.device], Tensor]
+"""Runs a model on one fixed input, which it puts on the given device."""
+
+# Shares of the output's norm. Even in float32, CUDA's convolutions keep only 11 bits.
+_TOLERANCES = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.2}
+_CPU = torch.device("cpu")
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def _one_clip(model: PromptedModel, device: torch.device) -> Tensor:
+    prepare = model.preprocessing
+    assert prepare is not None
+    shape, generator = (1, prepare.num_frames, 3, *prepare.size), torch.Generator().manual_seed(0)
+    return model.features(prepare(torch.randint(256, shape, generator=generator).byte().to(device)))
+
+
+def place(module: M, runtime: Runtime, trial: Trial | None = None) -> M:
+    """Move `module` to the runtime's device. Refuse a device that fails, or differs from the CPU.
+
+    Without a `trial`, one clip goes through each wrapped model in `module` that has preprocessing.
+    A module that does not start on the CPU is not compared.
+    """
+    if runtime.device == _CPU or not all(p.is_cpu for p in module.parameters()):
+        return module.to(runtime.device)
+    models = [m for m in module.modules() if isinstance(m, PromptedModel) and m.preprocessing]
+    trials = [trial] if trial else [partial(_one_clip, model) for model in models]
+    modes = {part: part.training for part in module.modules()}
+    try:
+        _compare(module.eval(), runtime, trials)
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+    return module
+
+
+@torch.no_grad()
+def _compare(module: nn.Module, runtime: Runtime, trials: list[Trial]) -> None:
+    advice = "--device cpu" if runtime.precision == "float32" else "--precision float32"
+    expected = [trial(_CPU).float() for trial in trials]
+    try:
+        module.to(runtime.device)
+        with runtime.autocast():
+            found = [trial(runtime.device).cpu().float() for trial in trials]
+    except (RuntimeError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(f"The model fails on {runtime}: {brief(error)} Use {advice}.") from error
+    for there, here in zip(found, expected, strict=True):
+        gap = (there - here).norm() / here.norm().clamp_min(1e-6)
+        if not gap <= _TOLERANCES[runtime.precision]:
+            raise InputError(
+                f"On {runtime}, the model's output is {gap:.0%} away from the CPU's. Use {advice}."
+            )

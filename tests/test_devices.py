@@ -1,0 +1,92 @@
+"""Choosing a device and a precision, and leaving the program around as it was."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pov_prompts import InputError, load_pretrained
+from pov_prompts.training import devices
+from pov_prompts.training.placing import place
+from pov_prompts.training.runtime import Runtime
+from tests.conftest import cli
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    """An A100 and a T4, as far as choosing between them goes."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda d: [(8, 0), (7, 5)][d.index])
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [
+        ("auto", "cuda:0 in bfloat16"),
+        ("CUDA", "cuda:0 in bfloat16"),
+        (torch.device("cuda", 1), "cuda:1 in float16"),
+    ],
+)
+def test_each_device_gets_its_own_precision(device, expected, two_gpus):
+    assert str(Runtime(device=device)) == expected
+    assert str(Runtime("float32", device=torch.device("cpu"))) == "cpu in float32"
+
+
+@pytest.mark.parametrize("name", ["cuda:2", "gpu", "meta", "", "cuda:-1"])
+def test_an_absent_device_is_named_beside_those_there_are(name, two_gpus, tiny_run, tiny_data):
+    said = cli("evaluate", tiny_run, tiny_data / "test.csv", "--device", name, fails=True).err
+    assert f"no device {name!r}" in said and "'cuda:0', 'cuda:1', 'cpu'" in said
+
+
+@pytest.mark.parametrize("device", devices.available_devices(), ids=str)
+def test_every_device_here_trains_and_scores(device, tiny_data, tmp_path):
+    shape = ["--backbone", "mvit-tiny", "--frames", 4, "--size", 32, "--epochs", 1]
+    said = cli("train", tiny_data / "train.csv", *shape, "--device", device, "--out", tmp_path).err
+    assert f"on {device} in" in said
+    command = ["predict", tmp_path, tiny_data / "test.csv", "--json", "--device"]
+    there, here = (
+        [clip["predictions"][0]["probability"] for clip in cli(*command, *where).json]
+        for where in ([device], ["cpu", "--precision", "float32"])
+    )
+    assert there == pytest.approx(here, abs=0.03)
+
+
+def fail(output):
+    raise NotImplementedError("max_pool3d is not implemented for this device.")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (torch.clone, None),
+        (lambda output: output.flip(-1), "away from the CPU's. Use --device cpu"),
+        (lambda output: output * torch.nan, "away from the CPU's"),
+        (fail, "fails on cpu:0 in float32: max_pool3d"),
+    ],
+)
+def test_a_device_that_differs_from_the_cpu_is_refused(fault, message, tiny_run):
+    model, runtime, calls = load_pretrained(tiny_run).train(), Runtime("float32", device="cpu"), []
+    runtime.device = torch.device("cpu", 0)  # Counts as another device.
+    modes = [part.training for part in model.modules()]
+
+    def on_second_call(module, inputs, output):
+        calls.append(len(output))
+        return fault(output) if len(calls) == 2 else output
+
+    model.backbone.norm.register_forward_hook(on_second_call)
+    if message:
+        with pytest.raises(InputError, match=message):
+            place(model, runtime)
+    else:
+        assert place(model, runtime) is model
+    assert calls == [1, 1] and modes == [part.training for part in model.modules()]
+
+
+def test_the_loop_needs_no_video_libraries():
+    code = (
+        "import sys, pov_prompts.training.loop, pov_prompts.training.inference; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"accelerate", "av", "torchvision", "pov_prompts.data"} & set(loaded)
