@@ -11,7 +11,6 @@ import numpy as np
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike, check_size, new_file
 from pov_prompts.data.table import open_text
-from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.timing import ROUNDING, Footage, Size, stamp
 
 ROLES = ("left_hand", "right_hand", "object")
@@ -78,8 +77,7 @@ def read_boxes(path: PathLike) -> Boxes:
 def check_boxes(path: Path, video: Footage) -> None:
     """Raise unless `path` is a box file that could belong to `video`."""
     boxes = read_boxes(path)
-    if isinstance(video, FrameFolder):
-        video.require_rate()
+    video.require_rate()
     height, width = video.size
     if boxes.size and abs(boxes.size[1] * height / (boxes.size[0] * width) - 1) > 0.05:
         raise InputError(

@@ -2,11 +2,11 @@
 
 import math
 import mmap
+import os
 import shutil
+import weakref
 from contextlib import suppress
-from multiprocessing.context import get_spawning_popen
 from multiprocessing.shared_memory import SharedMemory
-from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +25,9 @@ class Segment(NamedTuple):
 class SegmentCache:
     """An equal slot for each row, in memory that loader workers share with their parent.
 
-    So what one epoch's workers decode serves the next epoch's, and no lock is needed. Memory is
-    taken only as slots fill. A copy pickled for anything but a new worker keeps nothing.
+    So what any worker decodes serves all of them in later epochs, and no lock is needed. Memory is
+    taken only as slots fill. A pickled copy, such as a spawned worker's, shares the slots while
+    the original lives, and otherwise keeps nothing.
     """
 
     def __init__(self, num_rows: int = 0, num_bytes: int = 0) -> None:
@@ -36,24 +37,27 @@ class SegmentCache:
         self._named: SharedMemory | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        spawning = get_spawning_popen() is not None
-        if spawning and self._named is None:
+        if self._named is None:
             with suppress(OSError, ValueError):
                 self._move_to_named_memory()
-        return SegmentCache, (), (self._slot, self._named) if spawning and self._named else None
+        return SegmentCache, (), self._named and (self._slot, self._named.name)
 
-    def __setstate__(self, state: tuple[int, SharedMemory]) -> None:
-        self._slot, self._named = state
-        self._memory = self._named.buf
+    def __deepcopy__(self, memo: object) -> "SegmentCache":
+        return SegmentCache(self._rows, self._slot * self._rows)  # Its rows may be changed.
+
+    def __setstate__(self, state: tuple[int, str]) -> None:
+        with suppress(OSError):
+            self._named = SharedMemory(state[1])
+            self._slot, self._memory = state[0], self._named.buf
 
     def _move_to_named_memory(self) -> None:
         """Start afresh where a spawned worker can follow. In a container that room is small."""
         slot = self._slot
         with suppress(FileNotFoundError):
             slot = min(slot, shutil.disk_usage("/dev/shm").free // 4 // self._rows // 8 * 8)
-        named = SharedMemory(create=True, size=slot * self._rows)
-        Finalize(self, named.unlink, exitpriority=0)  # In this process only.
-        self.__setstate__((slot, named))
+        self._named = SharedMemory(create=True, size=slot * self._rows)
+        self._slot, self._memory = slot, self._named.buf
+        weakref.finalize(self, _remove, self._named, os.getpid())
 
     def capacity(self, size: tuple[int, ...]) -> int:
         """How many frames of this height and width fit in a slot."""
@@ -89,3 +93,9 @@ class SegmentCache:
         offset = index * self._slot + _HEADER
         frames = np.ndarray((count, *size, 3), np.uint8, self._memory, offset + 8 * count)
         return frames, np.ndarray(count, np.float64, self._memory, offset)
+
+
+def _remove(memory: SharedMemory, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker inherits the finalizer.
+        with suppress(FileNotFoundError):
+            memory.unlink()

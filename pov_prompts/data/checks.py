@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pov_prompts._utils.errors import InputError
-from pov_prompts._utils.progress import track
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.progress import say, track
 from pov_prompts.data.boxes import check_boxes
 from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
-from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.manifest import TIMES_ADVICE, Manifest, Row, time_like_columns
+from pov_prompts.data.table import read_seconds
+from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.opening import open_video
+from pov_prompts.data.video.timing import OVERRUN, Footage
 
 __all__ = ["Problem", "describe_leaks", "find_leaks", "find_problems", "footprint"]
 
@@ -34,17 +37,24 @@ def find_problems(manifest: Manifest) -> list[Problem]:
     by_video = defaultdict(list)
     for row in manifest.rows:
         by_video[row.video, row.fps].append(row)
-    problems = [p for rows in track(by_video.values(), "checking") for p in _video_problems(rows)]
+    problems: list[Problem] = []
+    sparse: dict[str, int] = {}
+    for rows in track(by_video.values(), "checking"):
+        try:
+            with open_video(rows[0].video, rows[0].fps) as video:
+                video.inspect()
+        except InputError as error:
+            problems += [Problem(row, str(error)) for row in rows]
+            continue
+        problems += _row_problems(rows, video)
+        if isinstance(video, FrameFolder) and video.missing:
+            sparse[rows[0].name] = video.missing
+    if sparse:
+        say(f"Frames are missing from {listed(sparse, 3)}: {sum(sparse.values()):,} in all.")
     return sorted(problems, key=lambda problem: problem.row.line)
 
 
-def _video_problems(rows: list[Row]) -> Iterator[Problem]:
-    try:
-        video = open_video(rows[0].video, rows[0].fps)
-    except InputError as error:
-        yield from (Problem(row, str(error)) for row in rows)
-        return
-    video.close()
+def _row_problems(rows: list[Row], video: Footage) -> Iterator[Problem]:
     box_faults: dict[Path | None, str] = {}
     for path in filter(None, {row.boxes for row in rows}):
         try:
@@ -54,8 +64,29 @@ def _video_problems(rows: list[Row]) -> Iterator[Problem]:
     for row in rows:
         try:
             video.span(row.start, row.end)
+            _check_uncut(row, video)
         except InputError as error:
             yield Problem(row, str(error))
         else:
             if row.boxes in box_faults:
                 yield Problem(row, box_faults[row.boxes])
+
+
+def _check_uncut(row: Row, video: Footage) -> None:
+    """Raise if a row with no times has, under other names, a segment well inside its video."""
+    starts, ends = time_like_columns(row.extra)
+    if not (row.is_whole and starts and ends):
+        return
+    try:
+        start, end = (read_seconds(row.extra[names[0]]) for names in (starts, ends))
+    except InputError:
+        return
+    if "frame" in starts[0]:
+        start, end = start / video.fps, end / video.fps
+    elif not video.timed:
+        return
+    if start < end <= video.duration + OVERRUN and end - start < video.duration - 2 * OVERRUN:
+        raise InputError(
+            f"{starts[0]!r} and {ends[0]!r} mark a part of {row.name}, but all of it "
+            f"would be used. {TIMES_ADVICE} To use whole videos, remove those two."
+        )

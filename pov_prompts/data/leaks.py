@@ -1,18 +1,26 @@
 """Finding test clips that training has seen."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.manifest import Row
-from pov_prompts.data.video.frame_folder import picture_names
+from pov_prompts.data.video.frame_names import picture_names
 
 LEAK_KINDS = ("clip", "event", "recording")
 SHARED_EVENTS = "shared_events"
 """The column that is `yes` where a split shares events between training and test on purpose."""
+
+TOUCHING = 0.05
+"""Seconds by which neighbours in one file may overlap, because their times are rounded."""
 
 _SAMPLE_BYTES = 16_384
 
@@ -35,27 +43,62 @@ def footprint(rows: Iterable[Row]) -> dict[str, list[str]]:
     """Short hashes of the rows' clips, events and recordings, by kind, for `find_leaks`.
 
     A clip is known by its video's contents and its times, so it may be moved, copied or renamed.
+    `spans` has the times at which named recordings lie in their videos.
     """
     content = cache(content_hash)
-    hashes: dict[str, set[str]] = {kind: set() for kind in LEAK_KINDS}
+    found: dict[str, set[str]] = {kind: set() for kind in (*LEAK_KINDS, "spans")}
     for row in rows:
-        for kind, identity in _identities(row, content):
-            hashes[kind].add(identity)
-    return {kind: sorted(found) for kind, found in hashes.items()}
+        video = content(row.video)
+        for kind, stored, _ in _identities(row, video):
+            found[kind].update(map(_short, stored))
+        if video and row.recording:
+            found["spans"].add("{} {:.3f} {:.3f}".format(_short(video), *inner_span(row)))
+    return {kind: sorted(entries) for kind, entries in found.items()}
 
 
 def find_leaks(footprint: Mapping[str, Sequence[str]], rows: Iterable[Row]) -> list[Leak]:
     """The rows that share a clip, event or recording with `footprint`, each by its closest kind."""
     content = cache(content_hash)
     seen = {kind: set(footprint.get(kind, ())) for kind in LEAK_KINDS}
+    spans = _Spans(footprint.get("spans", ()))
     leaks = []
     for row in rows:
-        for kind, identity in _identities(row, content):
-            if identity in seen[kind]:
+        video = content(row.video)
+        for kind, _, sought in _identities(row, video):
+            if not seen[kind].isdisjoint(map(_short, sought)):
                 name = row.name if kind == "clip" else getattr(row, kind) or row.name
                 leaks.append(Leak(kind, name, row))
                 break
+        else:
+            if video and spans.overlap(_short(video), *inner_span(row)):
+                leaks.append(Leak("recording", row.name, row))
     return leaks
+
+
+def inner_span(row: Row) -> tuple[float, float]:
+    """A row's times, drawn in so that rows that only touch do not overlap."""
+    start, end = row.start or 0.0, math.inf if row.end is None else row.end
+    margin = min(TOUCHING / 2, (end - start) / 4)
+    return start + margin, end - margin
+
+
+class _Spans:
+    """A footprint's spans, sorted for searching."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        by_video = defaultdict(list)
+        for entry in entries:
+            with suppress(ValueError):
+                video, start, end = entry.split()
+                by_video[video].append((float(start), float(end)))
+        self._starts, self._reach = {}, {}
+        for video, spans in by_video.items():
+            self._starts[video], ends = zip(*sorted(spans), strict=True)
+            self._reach[video] = list(accumulate(ends, max))
+
+    def overlap(self, video: str, start: float, end: float) -> bool:
+        earlier = bisect_left(self._starts.get(video, ()), end)
+        return earlier > 0 and self._reach[video][earlier - 1] > start
 
 
 def describe_leaks(leaks: Sequence[Leak]) -> list[str]:
@@ -75,15 +118,27 @@ def describe_leaks(leaks: Sequence[Leak]) -> list[str]:
     return sentences
 
 
-def _identities(row: Row, content: Callable[[Path], str | None]) -> Iterator[tuple[str, str]]:
-    video = content(row.video)
-    clip = video and f"{video} {row.start or 0:.3f} {row.end or 0:.3f}"
-    # Any other cut of the same video is from the same recording, whatever the manifest says.
-    for kind, name in zip(
-        (*LEAK_KINDS, "recording"), (clip, row.event, row.recording, video), strict=True
-    ):
-        if name:
-            yield kind, hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
+def _identities(row: Row, video: str | None) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each kind of leak, what a training row stores for it, and what a test row looks for.
+
+    Rows that share an event's name or a video are linked, unless each names a recording and those
+    differ. A row with no recording stores the bare name, as all rows did in earlier releases.
+    """
+    if video:
+        clip = [f"{video} {row.start or 0:.3f} {row.end or 0:.3f}"]
+        yield "clip", clip, clip
+    for kind, name in (("event", row.event), ("recording", video)):
+        in_this, in_some = f"{row.recording}\0{name}", f"\0{name}"
+        if name and row.recording:
+            yield kind, [in_this, in_some], [in_this, name]
+        elif name:
+            yield kind, [name], [in_some, name]
+    if row.recording:
+        yield "recording", [row.recording], [row.recording]
+
+
+def _short(name: str) -> str:
+    return hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
 
 
 def content_hash(path: Path) -> str | None:

@@ -1,7 +1,9 @@
 """The manifest: a CSV file with a row per clip."""
 
 import os
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -12,10 +14,16 @@ from pov_prompts._utils.errors import InputError, listed, printable
 from pov_prompts._utils.files import PathLike, new_file
 from pov_prompts._utils.progress import say
 from pov_prompts.data.table import Table, write_table
+from pov_prompts.data.video.timing import VIDEOS
 
 COLUMNS = (
     "video", "view", "label", "verb", "noun", "start", "end", "fps", "event", "recording", "boxes",
 )  # fmt: skip
+TIMES_ADVICE = "Segments need columns 'start' and 'end', in seconds."
+
+_START = re.compile(r"start|begin|(?<![a-z])(onset|from)(?![a-z])")
+_END = re.compile(r"(?<![a-z])(end|stop|finish|offset(?![a-z])|to(?![a-z]))|end$")
+_NUMERIC = re.compile(r"[\d:.,]+ ?m?s?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +36,7 @@ class Row:
         end: Likewise, and not part of the clip; `None` is the end of the video.
         line: The row's line in its manifest, from 1; 0 if it has none.
         extra: The other columns, by their names in lower case.
-        fps: The rate at which a frame folder's numbers count. Video files have timestamps.
+        fps: The rate of footage that has no timestamps, such as a folder of numbered frames.
         source: The manifest that the row was read from.
     """
 
@@ -66,6 +74,11 @@ class Row:
         Group rows by this, never by `event`, whose names may start again in each recording.
         """
         return (self.recording or "", self.event) if self.event else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the row gives no times."""
+        return self.start is None and self.end is None
 
     def unlabelled(self) -> "Row":
         return replace(self, label=None, verb=None, noun=None)
@@ -110,6 +123,12 @@ def read_manifest(path: PathLike, *, require_view: bool = True) -> Manifest:
 def parse_manifest(path: PathLike, *, require_view: bool = True) -> tuple[Manifest, list[str]]:
     """Read a manifest's sound rows, and give a message for each of the others."""
     path = Path(path)
+    if path.suffix.lower() in VIDEOS or path.is_dir():
+        raise InputError(
+            f"{path} is a {'folder' if path.is_dir() else 'video'}, but a manifest is needed here: "
+            "a CSV file with a row for each clip, and the columns 'video', 'view' and 'label'. "
+            "`pov-prompts import` can write one."
+        )
     table = Table(path, ["video", "view"] if require_view else ["video"])
     if len(missing := [name for name in ("start", "end") if name not in table.columns]) == 1:
         raise InputError(
@@ -124,23 +143,68 @@ def parse_manifest(path: PathLike, *, require_view: bool = True) -> tuple[Manife
             faults.append(f"{path}, row {line}: {error}.")
     if not rows and not faults:
         raise InputError(f"{path} has no rows below its header.")
-    for column in table.columns:
-        if missing and column.startswith(("start", "begin")):
-            _check_ignored_times(path, rows, column)
+    _check_ignored_times(table, rows)
+    _note_parted_events(rows)
     return Manifest(path, rows), faults
 
 
-def _check_ignored_times(path: Path, rows: list[Row], column: str) -> None:
-    """A misnamed time column would turn every segment into its whole video.
+def time_like_columns(columns: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Those of these column names that sound like a start, and those that sound like an end."""
+    names = [name for name in columns if name not in COLUMNS]
+    return list(filter(_START.search, names)), list(filter(_END.search, names))
 
+
+def _check_ignored_times(table: Table, rows: list[Row]) -> None:
+    """Times under other names, or none at all, would turn every segment into its whole video.
+
+    The sign is a video that is listed whole more than once, in rows that tell of different things.
     Clips that are already cut may well carry their times in the source, but then only one each.
     """
-    advice = "Segments need columns 'start' and 'end', in seconds."
-    times: dict[Path, str] = {}
+    starts, _ = time_like_columns(table.columns)
+    by_video = defaultdict(list)
     for row in rows:
-        if times.setdefault(row.video, row.extra[column]) != row.extra[column]:
-            raise InputError(row.locate(f"{row.name} has more than one {column!r}. {advice}"))
-    say(f"{path}: column {column!r} is ignored, so each clip is its whole video. {advice}")
+        if row.is_whole:
+            by_video[row.video].append(row)
+    for first, *others in by_video.values():
+        label = first.label
+        for row in others:
+            changed = [name for name, cell in row.extra.items() if cell != first.extra[name]]
+            numbers = [name for name in changed if _NUMERIC.fullmatch(row.extra[name])]
+            label = label or row.label
+            if row.label not in (label, None):
+                what = f"label ({listed([label, row.label])})"
+            elif len(numbers) > 1 or set(changed).intersection(starts):
+                what = listed(changed, 4)
+            else:
+                continue
+            raise InputError(
+                row.locate(f"{row.name} has more than one {what}, but no times. {TIMES_ADVICE}")
+            )
+    if starts and "start" not in table.columns:
+        say(
+            f"{table.path}: column {starts[0]!r} is ignored, so each clip is its whole video. "
+            + TIMES_ADVICE
+        )
+
+
+def _note_parted_events(rows: list[Row]) -> None:
+    """Names that start again in each recording come back for a camera. If none does, ask why."""
+    by_event: dict[str, Row] = {}
+    by_camera: dict[tuple[str, str], str | None] = {}
+    parted = None
+    for row in rows:
+        if row.event:
+            if by_camera.setdefault((row.event, row.view), row.recording) != row.recording:
+                return
+            if not parted and by_event.setdefault(row.event, row).recording != row.recording:
+                parted = row
+    if parted:
+        say(
+            parted.locate(
+                f"event {parted.event!r} is also in another recording, so these are two events. "
+                "Give cameras that filmed together the same 'recording'."
+            )
+        )
 
 
 def name_key(name: str) -> str:
@@ -224,7 +288,7 @@ def write_manifest(path: PathLike, rows: Iterable[Row], *, overwrite: bool = Fal
     """Write the columns that `rows` use, with paths relative to the new file."""
     rows, folder = list(rows), Path(path).parent.resolve()
     used = {"video"} | {name for name in COLUMNS if any(getattr(row, name) for row in rows)}
-    if any(row.start is not None or row.end is not None for row in rows):
+    if any(not row.is_whole for row in rows):
         used |= {"start", "end"}
     columns = [name for name in COLUMNS if name in used]
     others = list(dict.fromkeys(name for row in rows for name in row.extra if name not in COLUMNS))

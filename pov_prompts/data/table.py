@@ -123,27 +123,35 @@ class Table:
         return int(value)
 
     def number(self, text: str) -> float:
-        """Read a finite number that has a decimal point or a decimal comma."""
-        if not text:
-            raise InputError("a cell that needs a number is empty")
-        if not _NUMBER.fullmatch(text) or len(text) > 40:
-            raise InputError(f"{text!r} is not a number. Write it like 1234.5")
-        if "," in text and self.delimiter != ";" and _THOUSANDS.fullmatch(text):
-            raise InputError(
-                f"{text!r} could be {text.replace(',', '.')} or {text.replace(',', '')}. "
-                "Write it with no comma"
-            )
-        return float(text.replace(",", "."))
+        return read_number(text, self.delimiter)
 
     def seconds(self, text: str) -> float:
-        """Read a time given in seconds, as hh:mm:ss.ff or as mm:ss.ff."""
-        if ":" not in text:
-            return self.number(text)
-        clock = _CLOCK.fullmatch(text)
-        if not clock or not (clock[1] or clock[4]):  # 01:30 alone could be hours and minutes
-            raise InputError(f"{text!r} is not a clear time. Write seconds, or hh:mm:ss.ff")
-        whole = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3])
-        return float(f"{whole}.{(clock[4] or '.0')[1:]}")
+        return read_seconds(text, self.delimiter)
+
+
+def read_number(text: str, delimiter: str = ",") -> float:
+    """Read a finite number that has a decimal point or a decimal comma."""
+    if not text:
+        raise InputError("a cell that needs a number is empty")
+    if not _NUMBER.fullmatch(text) or len(text) > 40:
+        raise InputError(f"{text!r} is not a number. Write it like 1234.5")
+    if "," in text and delimiter != ";" and _THOUSANDS.fullmatch(text):
+        raise InputError(
+            f"{text!r} could be {text.replace(',', '.')} or {text.replace(',', '')}. "
+            "Write it with no comma"
+        )
+    return float(text.replace(",", "."))
+
+
+def read_seconds(text: str, delimiter: str = ",") -> float:
+    """Read a time given in seconds, as hh:mm:ss.ff or as mm:ss.ff."""
+    if ":" not in text:
+        return read_number(text, delimiter)
+    clock = _CLOCK.fullmatch(text)
+    if not clock or not (clock[1] or clock[4]):  # 01:30 alone could be hours and minutes
+        raise InputError(f"{text!r} is not a clear time. Write seconds, or hh:mm:ss.ff")
+    whole = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3])
+    return float(f"{whole}.{(clock[4] or '.0')[1:]}")
 
 
 def write_table(path: Path, rows: Iterable[Iterable[str]]) -> None:

@@ -14,7 +14,6 @@ from pov_prompts._utils.progress import say, track
 from pov_prompts.data.boxes import ROLES, Boxes, read_boxes, write_boxes
 from pov_prompts.data.hands import choose_roles
 from pov_prompts.data.manifest import Manifest, Row
-from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.opening import open_row
 from pov_prompts.data.video.timing import ROUNDING
 from pov_prompts.runs.detector import Detector
@@ -100,8 +99,7 @@ def _plan(
 ) -> Search:
     """Look once at each box frame that a segment touches, midway through the part it touches."""
     with open_row(rows[0]) as video:
-        if isinstance(video, FrameFolder):
-            video.require_rate()
+        video.require_rate()
     rate = min(rate, video.fps)
     times: dict[int, float] = {}
     nouns: dict[int, set[str]] = defaultdict(lambda: set(objects))

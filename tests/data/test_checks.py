@@ -1,16 +1,21 @@
+import hashlib
 import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.data import checks
 from pov_prompts.data.checks import describe_leaks, find_leaks, find_problems, footprint
+from pov_prompts.data.leaks import content_hash
 from pov_prompts.data.manifest import Manifest, Row, read_manifest
 from pov_prompts.data.splits import split_rows
+from pov_prompts.training.scores import score
 from tests.clips import numbered_frames, write_csv, write_dataset, write_frames, write_video
 
 
@@ -113,9 +118,68 @@ def test_splits_keep_recordings_whole():
 
 
 def test_splits_follow_links_through_events_and_recordings():
-    links = [("r1", "e1"), ("r2", "e2"), ("r1", "e2")]
-    rows = [Row(Path(r + e), recording=r, event=e) for r, e in links]
+    links = [("r1", "e1"), (None, "e2"), ("r1", "e2")]
+    rows = [Row(Path(f"{r}{e}"), recording=r, event=e) for r, e in links]
     with pytest.raises(InputError, match="cannot be split"):
         split_rows(rows, 0.5, 0)
     for fraction in (0.01, 0.99):
         assert sorted(map(len, split_rows([*rows, Row(Path("alone"))], fraction, 0))) == [1, 3]
+
+
+def test_events_that_restart_are_scored_split_and_searched_apart():
+    rows = [
+        Row(Path(take + event + view), view, "x", event=event, recording=take)
+        for take in "abc"
+        for event in "12"
+        for view in "fs"
+    ]
+    ones = torch.ones(len(rows), 1)
+    assert score(rows, ones, ones, ["x"])["fused"]["events"] == 6
+    kept, held = split_rows(rows, 1 / 3)
+    assert len(held) == 4 and not find_leaks(footprint(kept), held)
+    named, unnamed = rows[0], replace(rows[1], recording=None)
+    for seen, tested in ((named, rows[1]), (named, unnamed), (unnamed, named)):
+        assert [leak.kind for leak in find_leaks(footprint([seen]), [tested])] == ["event"]
+
+
+def test_episodes_packed_in_one_file_are_apart_unless_they_overlap(tmp_path):
+    video = write_video(tmp_path / "all.mp4", numbered_frames(2))
+    rows = [Row(video, start=2 * n, end=2 * n + 2.01, recording=str(n)) for n in range(4)]
+    kept, held = split_rows(rows, 0.5)
+    assert len(held) == 2 and not find_leaks(footprint(kept), held)
+    for other in (Row(video, recording="all"), Row(video, start=8, end=9)):
+        assert len(find_leaks(footprint([other]), rows)) == 4
+        assert len(find_leaks(footprint(rows), [other])) == 1
+        with pytest.raises(InputError, match="cannot be split"):
+            split_rows([*rows, other], 0.5)
+    across = Row(video, start=3, end=5, recording="across")
+    assert [leak.row for leak in find_leaks(footprint([across]), rows)] == rows[1:3]
+
+
+def test_a_footprint_from_an_earlier_release_still_finds_leaks(tmp_path):
+    video = write_video(tmp_path / "a.mp4", numbered_frames(2))
+    names = {"event": ["e"], "recording": ["r", content_hash(video)]}
+    stored = {
+        kind: [hashlib.blake2b(name.encode(), digest_size=8).hexdigest() for name in found]
+        for kind, found in names.items()
+    }
+    other = tmp_path / "b.mp4"
+    rows = [Row(other, event="e", recording="r"), Row(other, recording="r")]
+    leaks = find_leaks(stored, [*rows, Row(video, start=1, recording="new"), Row(other)])
+    assert [leak.kind for leak in leaks] == ["event", "recording", "recording"]
+
+
+@pytest.mark.parametrize(
+    ("times", "refused"),
+    [
+        ({"time_start": "1", "time_end": "2"}, True),
+        ({"from": "00:00:01.0", "to": "00:00:02.0"}, True),
+        ({"start_frame": "10", "stop_frame": "20"}, True),
+        ({"time_start": "0", "time_end": "4"}, False),
+        ({"time_start": "107", "time_end": "111"}, False),
+    ],
+)
+def test_ignored_times_are_refused_unless_the_clip_is_already_cut(tmp_path, times, refused):
+    row = Row(write_video(tmp_path / "a.mp4", numbered_frames(40), 10), extra=times)
+    problems = find_problems(Manifest(tmp_path, [row]))
+    assert ["mark a part of a.mp4" in str(problem) for problem in problems] == [True] * refused

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -209,6 +210,11 @@ def test_what_a_worker_decodes_serves_the_next_epoch(video, monkeypatch, method)
     list(loader(clips, method, 1))
     monkeypatch.delattr("pov_prompts.data.video.opening.open_video")
     assert [number // 45 for number in frame_numbers(clips[0]["clip"])] == [0, 1, 2, 3]
+
+
+def test_a_pickled_data_set_outlives_its_cache(video):
+    stored = pickle.dumps(ClipDataset([Row(video)], 4, SIZE))
+    assert frame_numbers(pickle.loads(stored)[0]["clip"]) == [22, 67, 112, 157]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,9 @@ def test_spreadsheet_forms_give_the_clean_rows(read, tmp_path, text):
         (CLEAN.replace("NA", "NA\0"), r"row 2: label 'NA\\x00' holds a control character"),
         (CLEAN.replace("side", "\x1b[32mside"), r"row 3: view '\\x1b.32mside' holds a control"),
         ("video,view,Start (s)\na,b,1\na,b,2\n", r"row 3: a has more than one 'start \(s\)'"),
+        ("video,view,label,t0\na,b,x,1\na,b,y,1\n", "row 3: a has more than one label"),
+        ("video,view,label,start,end\na,b,,,\na,b,x,,\na,b,y,,\n", "row 4: a has more than one"),
+        ("video,view,von,bis\na,b,0:01,0:02\na,b,0:03,0:04\n", "row 3: .* one 'von', 'bis'"),
         ("video,view,verb,noun\na,b,open,\n", "row 2: .* both a 'verb' and a 'noun'"),
         ("video,view,fps\na,b,0\n", "row 2: 'fps' is 0"),
     ],
@@ -95,6 +98,27 @@ def test_all_faulty_rows_are_found_in_one_reading(tmp_path):
 def test_a_misnamed_time_column_is_pointed_out(read, capsys):
     read("video,view,Start (s),End (s)\na,b,1,2\n")
     assert "'start (s)' is ignored" in capsys.readouterr().err
+
+
+def test_a_video_may_be_listed_twice_if_nothing_suggests_segments(read):
+    assert len(read("video,view,label,id\na,b,x,1\na,b,x,2\n").rows) == 2
+    assert len(read("video,view,label,start,end\na,b,x,0,\na,b,y,0,\n").rows) == 2
+
+
+def test_events_belong_to_their_recording(read, capsys):
+    header = "video,view,event,recording\n"
+    rows = read(header + "a,front,1,ann\nb,side,1,ann\nc,front,1,bob\nd,front,,bob\n").rows
+    assert rows[0].moment == rows[1].moment != rows[2].moment and rows[3].moment is None
+    assert not capsys.readouterr().err
+    read(header + "a,front,1,a\nb,side,1,b\n")
+    assert "row 3: event '1' is also in another recording" in capsys.readouterr().err
+
+
+def test_a_video_or_folder_is_not_taken_for_a_manifest(tmp_path):
+    (tmp_path / "a.MP4").write_bytes(b"\0\0\0 ftyp\xff")
+    for path, kind in ((tmp_path / "a.MP4", "video"), (tmp_path, "folder")):
+        with pytest.raises(InputError, match=f"is a {kind}, but a manifest is needed"):
+            read_manifest(path)
 
 
 def test_too_many_rows_are_refused(read, monkeypatch):

@@ -125,11 +125,6 @@ def test_a_file_that_was_cut_short_gives_no_stand_in_frames(tmp_path):
         read(path, [2.9])
 
 
-def test_a_bare_stream_is_refused_for_having_no_timestamps(tmp_path):
-    with pytest.raises(InputError, match="no timestamps"):
-        read(write_video(tmp_path / "a.h264", numbered_frames(9)), [0.1])
-
-
 def test_frames_sort_by_number(tmp_path):
     for number in (1, 2, 10):
         write_frames(tmp_path, numbered_frames(1, first=number), "{}.jpg", number)
@@ -211,5 +206,7 @@ def test_real_files_match_a_plain_decoding_of_every_frame(real_data):
         with open_video(path) as video:
             assert 0 < video.duration - (frames[-1].time - frames[0].time) < 0.21, path
             for frame in (frames[-1], frames[0], frames[len(frames) // 2]):
-                expected = TURNED.get(path.name, np.asarray)(frame.to_ndarray(format="rgb24"))
+                matrix = "itu709" if path.name == "sample_rotate_and_reflect.mp4" else None
+                pixels = frame.to_ndarray(format="rgb24", src_colorspace=matrix)  # Untagged HD.
+                expected = TURNED.get(path.name, np.asarray)(pixels)
                 assert np.array_equal(video.read([frame.time - frames[0].time])[0], expected), path

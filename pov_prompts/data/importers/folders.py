@@ -5,11 +5,7 @@ from pathlib import Path
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.progress import say
 from pov_prompts.data.manifest import Row
-
-VIDEOS = (
-    ".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
-    ".mts", ".ogv", ".ts", ".webm", ".wmv",
-)  # fmt: skip
+from pov_prompts.data.video.timing import VIDEOS
 
 
 def read_folders(root: Path, *, synchronized: bool = False) -> list[Row]:

@@ -12,16 +12,20 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts.data.video.pixels import measurements, require_brightness, to_rgb
 from pov_prompts.data.video.timing import MAX_SIDE, OVERRUN, ROUNDING, Footage, Frame, Size
 
 BLIND_SEEK = 5.0
 """Where a file does not list its keyframes, seek only across gaps of this many seconds."""
 
+_SELF_TIMED = ("mpegvideo", "m4v")
+"""Bare streams whose own headers must state the rate."""
+
 
 class VideoFile(Footage):
     """The first video stream of a file. Positions inside are ticks of the stream's time base."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, fps: float | None = None) -> None:
         self.path = path
         self._scaler = VideoReformatter()
         self._targets: Sequence[float] = ()
@@ -31,7 +35,7 @@ class VideoFile(Footage):
         with self._named_errors():
             self._open()
             try:
-                self._measure()
+                self._measure(fps)
             except BaseException:
                 self.close()
                 raise
@@ -50,22 +54,35 @@ class VideoFile(Footage):
         self._container = av.open(str(self.path.absolute()), metadata_errors="ignore")
         cover = av.stream.Disposition.attached_pic
         streams = [s for s in self._container.streams.video if not s.disposition & cover]
-        if not streams or streams[0].codec_context is None:
+        is_text = self._container.format.name == "tty"  # FFmpeg would draw it.
+        if is_text or not streams or streams[0].codec_context is None:
             self.close()
             raise InputError(f"{self.path} has no picture: there is no video stream to decode.")
         self._stream = streams[0]
         self._stream.thread_count = 1  # Loader workers are the parallelism.
 
-    def _measure(self) -> None:
+    def _measure(self, fps: float | None) -> None:
         stream = self._stream
         if max(stream.width, stream.height) > MAX_SIDE:
             raise InputError(f"{self.path} is more than {MAX_SIDE:,} pixels wide or high.")
+        kind = self._container.format
+        single = kind.name == "image2" or kind.name.endswith("_pipe")
+        no_clock = kind.flags & av.format.Flags.no_timestamps.value and kind.name not in _SELF_TIMED
+        bare = single or no_clock
+        if bare and not single and kind.name != "mjpeg":  # In the others, seeking loses count.
+            raise self._untimed()
         self._decoded = self._decode(after_seek=False)
         self._held = [first := next(self._decoded, None)]
         if first is None:
             raise InputError(f"{self.path} has no picture: none of its frames can be decoded.")
         self._origin, self._tick = _ticks(first), float(stream.time_base or 1)
-        self.fps = float(stream.average_rate or stream.guessed_rate or 25)
+        average = None if kind.name in _SELF_TIMED else stream.average_rate
+        self.fps = float(average or stream.guessed_rate or 25)
+        if single and next(self._decoded, None) is not None:
+            raise self._untimed()
+        if bare:  # FFmpeg has made up a rate.
+            self.timed = fps is not None
+            self._tick, self.fps = self._tick * self.fps / (fps or self.fps), fps or self.fps
 
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, "=i4")[:5]
@@ -76,7 +93,25 @@ class VideoFile(Footage):
         width = round(first.width * stretch) if abs(stretch - 1) > 0.01 else first.width
         self.size = (width, first.height) if self._sideways else (first.height, width)
 
-        self.duration = (self._find_end() - self._origin) * self._tick
+        self.duration = 1 / self.fps if single else (self._find_end() - self._origin) * self._tick
+        self._check_depth(first)
+
+    def _untimed(self) -> InputError:
+        return InputError(
+            f"{self.path} has no timestamps: it is a bare stream. Put it in a container at the "
+            "rate it was filmed at, as in `ffmpeg -r 30 -i INPUT OUTPUT.mp4`."
+        )
+
+    def _check_depth(self, first: av.VideoFrame) -> None:
+        """Cameras make video of up to 12 bits. Deeper pixels may be measurements."""
+        bits = first.format.components[0].bits
+        if "f16" in first.format.name or bits > 16:
+            raise measurements(self.path, "floating-point or 32-bit values")
+        if bits > 12:
+            times = np.linspace(0, self.duration, 8, endpoint=False).tolist()
+            frames = self._walk(times, between=False)
+            wide = (frame.to_ndarray(format="gray16le", threads=1)[::2, ::2] for frame in frames)
+            require_brightness(self.path, wide)
 
     def _find_end(self) -> float:
         """Trust the stream's header where it is exact, and otherwise read the last packets."""
@@ -128,7 +163,7 @@ class VideoFile(Footage):
                 newest = max(newest, pts)
             for frame in codec.decode(packet):
                 if frame.pts is None:
-                    raise InputError(f"{self.path} has no timestamps. Put it in an MP4 file.")
+                    raise self._untimed()
                 if frame.pts >= earliest:
                     yield frame
 
@@ -194,10 +229,7 @@ class VideoFile(Footage):
         for frame in frames:
             if frame is not previous:
                 with self._named_errors():
-                    scaled = self._scaler.reformat(
-                        frame, width, height, "rgb24", src_color_range=frame.color_range, threads=1
-                    )
-                pixels = scaled.to_ndarray()
+                    pixels = to_rgb(self._scaler, frame, width, height)
                 pixels = (pixels.swapaxes(0, 1) if self._sideways else pixels)[self._flips]
                 time = (_ticks(frame) - self._origin) * self._tick
                 previous, result = frame, Frame(time, np.ascontiguousarray(pixels))

@@ -1,36 +1,43 @@
 """Reading a folder of numbered pictures as a video."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.data.video.timing import Footage, Frame, Size, on_screen, stamp
-
-PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+from pov_prompts.data.video.frame_names import REMEMBERED_FOLDERS, list_frames
+from pov_prompts.data.video.pixels import measurements, require_brightness
+from pov_prompts.data.video.timing import ROUNDING, Footage, Frame, Size, on_screen, stamp
 
 ASSUMED_FPS = 30.0
 """Spaces the frames of a folder that is read whole, where the rate changes nothing."""
 
-_REMEMBERED_FOLDERS = 16_384
-_DIGITS = re.compile(r"(\d+)")
+LONGEST_HOLD = 8
+"""For how many usual steps a picture may stand in for missing ones."""
+
+INSPECTED = 64
+"""How many pictures of a folder are looked at for their bit depth."""
 
 
 class FrameFolder(Footage):
-    """With `fps`, frame number n is at (n - the first number) / fps; without, all are even."""
+    """Frames are timed by their names, with `fps` unless those are a clock's. Else all are even."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        self.path, self.fps, self.timed = path, fps or ASSUMED_FPS, fps is not None
-        length, self._name, offsets, clear = _list_frames(path, stamp(path))
-        if self.timed and not clear:
-            raise InputError(f"the names in {path} hold several numbers that change. Keep one.")
-        self._times = (offsets if self.timed and len(offsets) else np.arange(length)) / self.fps
+        self.path, self._listing = path, list_frames(path, stamp(path))
+        self._name = self._listing.name
+        try:
+            times = self._listing.times(fps)
+        except InputError as error:
+            raise InputError(f"the names in {path} {error}.") from None
+        self.timed = times is not None
+        self._times = np.arange(self._listing.length) / ASSUMED_FPS if times is None else times
+        by_clock = self._listing.unit is not None
+        self.fps = 1 / float(np.median(np.diff(self._times))) if by_clock else fps or ASSUMED_FPS
         self.duration = float(self._times[-1]) + 1 / self.fps
         first = path / self._name(0)
         self.size = _picture_size(first, stamp(first))
@@ -38,18 +45,36 @@ class FrameFolder(Footage):
     def close(self) -> None:
         pass
 
-    def require_rate(self) -> None:
-        """Raise unless times in this folder mean something."""
-        if not self.timed:
-            raise InputError(
-                f"{self.path} is a folder of frames, so times and boxes need its frame rate. "
-                "Give it in the manifest's 'fps' column."
-            )
+    def inspect(self) -> None:
+        _inspect.__wrapped__(self.path, stamp(self.path))
+
+    @property
+    def missing(self) -> int:
+        """How many frames the names skip."""
+        steps = self._steps
+        return int((steps[steps >= 2] - 1).round().sum())
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        """How far each frame's number is from the next one's, in usual steps."""
+        if self._listing.numbers is None:
+            return np.empty(0)
+        steps = np.diff(self._listing.numbers)
+        return steps / np.median(steps)
 
     def span(self, start: float | None, end: float | None) -> tuple[float, float]:
-        if start or end is not None:
-            self.require_rate()
-        return super().span(start, end)
+        start, end = super().span(start, end)
+        steps = self._steps
+        for index in np.flatnonzero(steps > LONGEST_HOLD).tolist():
+            before, after = self._times[index : index + 2]
+            held_until = before + (after - before) / steps[index]
+            if held_until + ROUNDING < end and start + ROUNDING < after:
+                raise InputError(
+                    f"{self.path} lacks {steps[index] - 1:,.0f} frames between "
+                    f"{self._name(index)!r} and {self._name(index + 1)!r}. Restore them, or use "
+                    "segments that lie before or after."
+                )
+        return start, end
 
     def frames_at(self, times: Sequence[float], size: Size | None = None) -> Iterator[Frame]:
         previous = None
@@ -72,78 +97,59 @@ class FrameFolder(Footage):
         return hash((stamp(self.path), *(stamp(self.path / name) for name in names)))
 
 
-def picture_names(folder: Path) -> list[str]:
-    """The names of a folder's pictures, in alphabetical order. Hidden files are left out."""
+@contextmanager
+def _opened(file: Path) -> Iterator[Image.Image]:
     try:
-        names = os.listdir(folder)  # noqa: PTH208 (a Path for each frame is slow)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
-    names = sorted(name for name in names if name.lower().endswith(PICTURES) and name[0] != ".")
-    if not names:
-        raise InputError(f"{folder} has no picture: it holds no {', '.join(PICTURES)} file.")
-    return names
+        with Image.open(file) as image:
+            if image.mode in ("I", "F"):
+                raise measurements(file, "floating-point, signed or 32-bit values")
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{file} cannot be decoded: {error}.") from None
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Whether a picture that is not yet decoded has 16 bits. In colour, its mode does not say."""
+    return bool(re.search(r"I;16|;16[BLN]", f"{image.mode} {getattr(image, 'tile', '')}"))
+
+
+def _deep_values(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I;16"):
+        return np.asarray(image)
+    return np.asarray(image.convert("RGB")).astype(np.uint16) * 256 + 255  # Pillow keeps 8 bits.
+
+
+@lru_cache(maxsize=REMEMBERED_FOLDERS)
+def _inspect(folder: Path, version: int) -> bool:
+    """Raise if a sample of the pictures holds measurements. Tell whether any has 16 bits."""
+    listing, deep = list_frames(folder, version), []
+
+    def deep_pictures() -> Iterator[np.ndarray]:
+        for index in np.unique(np.linspace(0, listing.length - 1, INSPECTED).round()).tolist():
+            if not (name := listing.name(int(index))).lower().endswith((".png", ".tif", ".tiff")):
+                continue
+            with _opened(folder / name) as image:
+                if _is_deep(image):
+                    deep.append(name)
+                    yield _deep_values(image)[::2, ::2]
+
+    require_brightness(folder, deep_pictures())
+    return bool(deep)
 
 
 def _load(file: Path, size: Size | None) -> np.ndarray:
-    try:
-        with Image.open(file) as stored:
-            if size:
-                stored.draft("RGB", (max(size), max(size)))
-            image = ImageOps.exif_transpose(stored)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{file} cannot be decoded: {error}.") from None
+    with _opened(file) as stored:
+        if size:
+            stored.draft("RGB", (max(size), max(size)))
+        if _is_deep(stored) and not _inspect(file.parent, stamp(file.parent)):
+            require_brightness(file, [_deep_values(stored)])
+        image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image = image.convert("RGB")
     return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image)
 
 
-@lru_cache(maxsize=_REMEMBERED_FOLDERS)
+@lru_cache(maxsize=REMEMBERED_FOLDERS)
 def _picture_size(file: Path, version: int) -> Size:
     return _load(file, None).shape[:2]
-
-
-class _Listing(NamedTuple):
-    """A folder's frames in order.
-
-    Attributes:
-        name: Gives the file name at a position.
-        offsets: Each frame's number less the first one's; empty if they count up by one.
-        clear: Whether just one number in the names changes, which is then the frame number.
-    """
-
-    length: int
-    name: Callable[[int], str]
-    offsets: np.ndarray = np.empty(0)
-    clear: bool = True
-
-
-@lru_cache(maxsize=_REMEMBERED_FOLDERS)
-def _list_frames(folder: Path, version: int) -> _Listing:
-    names = picture_names(folder)
-    if pattern := _counting_pattern(names):
-        return _Listing(len(names), pattern)
-    named: dict[tuple[int, ...], str] = {}
-    for name in names:
-        key = tuple(map(int, _DIGITS.findall(name)))
-        if not key or named.setdefault(key, name) != name:
-            fault = f"has the same number as {named[key]!r}" if key else "has no number"
-            raise InputError(f"the frames in {folder} have no clear order: {name!r} {fault}.")
-    keys = sorted(named)
-    listing = _Listing(len(keys), [named[key] for key in keys].__getitem__)
-    changing = [column for column in zip(*keys, strict=False) if len(set(column)) > 1]
-    if len(changing) != 1 or len(set(changing[0])) < len(keys):
-        return listing._replace(clear=len(keys) == 1)
-    return listing._replace(offsets=np.array([number - changing[0][0] for number in changing[0]]))
-
-
-def _counting_pattern(names: list[str]) -> Callable[[int], str] | None:
-    """Names whose last number counts up by one need not be stored, and data sets have millions."""
-    if len(parts := _DIGITS.split(names[0])) < 3:
-        return None
-    before, first, width, after = "".join(parts[:-2]), int(parts[-2]), len(parts[-2]), parts[-1]
-
-    def name(index: int) -> str:
-        return before + str(first + index).zfill(width) + after
-
-    return name if names == list(map(name, range(len(names)))) else None

@@ -17,14 +17,14 @@ from pov_prompts.data.video.timing import Footage, stamp
 
 
 def open_video(path: PathLike, fps: float | None = None) -> Footage:
-    """Open a video file, or a folder of frames whose numbers count at `fps`, for a `with` block."""
+    """Open a video file or a folder of frames, for a `with` block. `fps` is for untimed footage."""
     path = Path(path)
     stamp(path)
     if path.is_dir():
         return FrameFolder(path, fps)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty (0 bytes).")
-    return VideoFile(path)
+    return VideoFile(path, fps)
 
 
 @contextmanager

@@ -20,6 +20,13 @@ OVERRUN = 0.5
 
 MAX_SIDE = 16_384
 
+VIDEOS = (
+    ".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg",
+    ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm",
+    ".wmv", ".y4m",
+)  # fmt: skip
+"""How video files' names end. A manifest may name any file that FFmpeg reads."""
+
 _Footage = TypeVar("_Footage", bound="Footage")
 
 
@@ -58,6 +65,18 @@ class Footage(ABC):
     def close(self) -> None:
         """Release the file."""
 
+    def inspect(self) -> None:  # noqa: B027 (opening a file has done it all)
+        """Look for faults that would take too long to look for at every opening."""
+
+    def require_rate(self) -> None:
+        """Raise unless times in this video mean something."""
+        if not self.timed:
+            kind = "is a folder of frames" if self.path.is_dir() else "has no timestamps"
+            raise InputError(
+                f"{self.path} {kind}, so times and boxes need its frame rate. "
+                "Give it in the manifest's 'fps' column."
+            )
+
     def read(self, times: Sequence[float], size: Size | None = None) -> np.ndarray:
         """The frames on screen at `times`, in any order, as uint8 `[T, H, W, 3]`."""
         ascending, order = np.unique(times, return_inverse=True)
@@ -65,6 +84,8 @@ class Footage(ABC):
 
     def span(self, start: float | None, end: float | None) -> tuple[float, float]:
         """A segment's start and end, checked against the video's length."""
+        if start or end is not None:
+            self.require_rate()
         start, end = start or 0.0, self.duration if end is None else end
         if not 0 <= start < min(end, self.duration) or end > self.duration + OVERRUN:
             raise InputError(
