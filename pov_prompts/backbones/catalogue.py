@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import read_json
 from pov_prompts._utils.hub import Source
 from pov_prompts._utils.tensors import read_tensors
@@ -35,6 +36,7 @@ _LIBRARIES = {
 Statistics = tuple[Sequence[float], Sequence[float]]
 
 
+@naming_extras()
 def build(name: str, *, pretrained: bool, framewise: bool = False) -> Built:
     if name == TINY:
         return torchvision_models.build_tiny()
@@ -83,6 +85,7 @@ def stated_config(source: Source) -> dict[str, Any]:
     return {} if is_file or _is_library_name(source) else read_json(source.file("config.json"))
 
 
+@naming_extras()
 def published(source: Source, statistics: Statistics | None, framewise: bool) -> tuple[Built, Base]:
     """A backbone that some other library or project made."""
     name = source.location
@@ -107,6 +110,7 @@ def published(source: Source, statistics: Statistics | None, framewise: bool) ->
     return built, base_at(built, source)
 
 
+@naming_extras()
 def with_weights(base: Base, preprocessing: Preprocessing, tensors: Mapping[str, Tensor]) -> Built:
     """The architecture that `base` names, filled with `tensors`."""
     library, _, variant = base.architecture.partition("/")

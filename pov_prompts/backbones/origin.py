@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from huggingface_hub.dataclasses import strict
 from torch import nn
 
-from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.errors import InputError, brief
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts.registry import without_peft
@@ -16,7 +15,6 @@ ATTRIBUTE = "pov_prompts_origin"
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-@strict
 @dataclass
 class Base:
     """How to get the backbone back.
@@ -34,11 +32,16 @@ class Base:
     subfolder: str | None = None
 
     def __post_init__(self) -> None:
-        for name in (self.architecture, self.weights, self.revision):
-            if name is not None and not _NAME.fullmatch(name):
-                raise InputError(f"{name!r} is not the name of a model.")
-        if self.subfolder and not all(map(_NAME.fullmatch, self.subfolder.split("/"))):
-            raise InputError(f"{self.subfolder!r} is not a folder of a repository.")
+        given = (name for name in (self.weights, self.revision) if name is not None)
+        for name in (self.architecture, *given):
+            if not (isinstance(name, str) and _NAME.fullmatch(name)):
+                raise InputError(f"{brief(repr(name))} is not the name of a model.")
+        if not isinstance(self.options, dict):
+            raise InputError("A base's options must be a table of names and values.")
+        folder = self.subfolder
+        is_path = isinstance(folder, str) and all(map(_NAME.fullmatch, folder.split("/")))
+        if folder not in (None, "") and not is_path:
+            raise InputError(f"{brief(repr(folder))} is not a folder of a repository.")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from math import prod
 from typing import Any
 
 import torch
-from huggingface_hub.errors import StrictDataclassError
 
 from pov_prompts._utils.errors import InputError, brief, listed
 from pov_prompts._utils.files import read_json
@@ -24,10 +23,6 @@ MODEL_TYPES = ("videomae", "vivit")
 MAX_LAYERS = 256
 MAX_WEIGHTS = 5 * 10**9
 MAX_POSITION_VALUES = 2**26
-_BAD_OPTIONS = (
-    *(ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
-    StrictDataclassError,
-)
 
 # Only these reach transformers from an adapter's config: other keys can name code to fetch and run.
 _OPTIONS = {
@@ -76,7 +71,9 @@ def build(model_type: str, options: Mapping[str, Any]) -> Built:
         raise InputError(f"{problem}.")
     try:
         return _built(_from_options(model_type, options), ((0.5,) * 3, (0.5,) * 3), None)
-    except _BAD_OPTIONS as error:
+    except ImportError:
+        raise
+    except Exception as error:  # transformers 5 rejects an option with a plain Exception.
         raise InputError(f"{problem}: {brief(error)}") from error
 
 

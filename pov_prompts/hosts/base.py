@@ -12,6 +12,11 @@ from pov_prompts.hosts.layers import Layers
 from pov_prompts.method.pooling import describe
 
 
+def replace_module(model: nn.Module, path: str, module: nn.Module) -> None:
+    owner, _, name = path.rpartition(".")
+    setattr(model.get_submodule(owner), name, module)
+
+
 class Host(ABC):
     """Splits a model into a stem, blocks and a head, so that prompts can go in between.
 
@@ -151,7 +156,7 @@ class Host(ABC):
         return None if name is None else self.model.get_submodule(name)
 
     def set_classifier(self, classifier: nn.Module) -> None:
-        self.model.set_submodule(self.classifier_name, classifier)
+        replace_module(self.model, str(self.classifier_name), classifier)
 
     def call(self, layers: Layers, clips: Tensor, **options: Any) -> Any:
         """Run the whole model. A host whose models take keyword arguments overrides this."""

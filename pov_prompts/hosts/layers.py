@@ -70,10 +70,13 @@ class Layers:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
         if self.token_dropout and host.takes_any_patches and not self.tapped:
             tokens = _thinned(tokens, host.num_prefix_tokens, self.token_dropout)
-        if self.passes > 1:
-            tokens = tokens.repeat(self.passes, 1, 1)
+        # The passes are the same until the first prompt, unless a view has a part in those layers.
+        apart = self.bottlenecks or self.tapped or trace is not None
+        shared = 0 if apart else min(self.prompts, default=0)
         num_prompts, host.checkpointed = 0, self.checkpointing
         for index in range(len(host.blocks)):
+            if index == shared and self.passes > 1:
+                tokens = tokens.repeat(self.passes, 1, 1)
             if index in self.prompts:
                 new = _for_each_row(self.prompts[index].to(tokens.dtype), tokens)
                 tokens, num_prompts = torch.cat([new, tokens[:, num_prompts:]], 1), new.shape[1]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.memory import is_out_of_memory
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.layers import Layers
 
@@ -43,7 +44,7 @@ def verify(host: Host) -> None:
         try:
             theirs, ours = _results(host, clip, own=True), _results(host, clip, own=False)
         except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
-            if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+            if is_out_of_memory(error):
                 refusal = f"One input of shape {host.input_shape} does not fit in memory"
             raise InputError(f"{refusal}: a trial run failed with {error!r}.") from error
     if [t.shape for t in theirs] != [t.shape for t in ours]:

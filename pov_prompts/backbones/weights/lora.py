@@ -7,7 +7,9 @@ from typing import Any
 from torch import nn
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.hosts import host_of
+from pov_prompts.hosts.base import replace_module
 from pov_prompts.hosts.registry import without_peft
 
 _ATTENTION_INPUT = re.compile(r".*\.(qkv|q|v|query|value|q_proj|v_proj)")
@@ -32,6 +34,7 @@ def lora_scales(backbone: nn.Module) -> dict[str, float]:
     return scales
 
 
+@naming_extras()
 def inject_lora(backbone: nn.Module, ranks: Mapping[str, int], scales: Mapping[str, float]) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
@@ -61,5 +64,5 @@ def merge_lora(backbone: nn.Module) -> None:
             setattr(base, key, nn.Parameter(parameter.detach().clone(), parameter.requires_grad))
         if not layer.merged:
             layer.merge()
-        model.set_submodule(name, base)
+        replace_module(model, name, base)
     vars(model).pop("peft_config", None)

@@ -1,0 +1,31 @@
+"""Telling the user which extra brings a library that is missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+EXTRAS = {
+    "train": ("accelerate", "av", "PIL", "torchvision", "typer"),
+    "timm": ("timm",),
+    "pytorchvideo": ("pytorchvideo",),
+    "transformers": ("transformers",),
+    "peft": ("peft",),
+    "onnx": ("onnx", "onnxruntime", "onnxscript"),
+    "analysis": ("jinja2", "matplotlib", "scipy", "sklearn"),
+    "lerobot": ("pyarrow",),
+}
+"""Each extra's libraries, by the names that they are imported under."""
+
+
+@contextmanager
+def naming_extras() -> Iterator[None]:
+    """Around an import, or on a function: a missing library's error says how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        for extra, libraries in EXTRAS.items():
+            if library in libraries:
+                # Double quotes are the only ones that cmd.exe, PowerShell, bash and zsh all take.
+                advice = f'This needs {library}. Get it with: pip install "pov-prompts[{extra}]"'
+                raise ModuleNotFoundError(advice, name=error.name) from None
+        raise
