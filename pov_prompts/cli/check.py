@@ -17,7 +17,10 @@ def check(
         Path | None, typer.Option(help="A test manifest, to check too and to search for leaks.")
     ] = None,
 ) -> None:
-    """Summarise a manifest and list every row that cannot be used. Exits with 1 if there is one."""
+    """Summarise a manifest and list every row that cannot be used. Exits with 1 if there is one.
+
+    Example: pov-prompts check train.csv --against test.csv
+    """
     from pov_prompts.data.checks import find_problems
     from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
     from pov_prompts.data.manifest import parse_manifest

@@ -8,24 +8,43 @@ from pov_prompts._utils.files import refuse_existing
 from pov_prompts.cli import options
 from pov_prompts.runs.settings import split_names
 
+_PANEL = "Detector"
+
 
 def detect(
     manifest: options.ManifestPath,
     out: options.OutFolder,
-    model: Annotated[
-        str, typer.Option(help="An OWL-ViT or OWLv2 detector: a repository or a folder.")
-    ] = "google/owlvit-base-patch32",
-    rate: Annotated[float, typer.Option(help="Frames to search in each second.")] = 4,
-    min_score: Annotated[float, typer.Option(help="The least score of a hand.")] = 0.08,
-    objects: Annotated[
-        str, typer.Option(help="Things to ask for besides each row's noun, such as jar,knife.")
-    ] = "",
     facing: Annotated[
-        str, typer.Option(help="The views that face the actor, where left and right are swapped.")
+        str,
+        typer.Option(
+            help="The cameras that face the actor, so that the left hand is on the right.",
+            show_default="none",
+        ),
+    ] = "",
+    objects: Annotated[
+        str, typer.Option(help="Things to look for besides each row's noun, such as jar,knife.")
     ] = "",
     overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+    model: Annotated[
+        str,
+        typer.Option(
+            help="An OWL-ViT or OWLv2 detector, on the Hub or in a folder.", rich_help_panel=_PANEL
+        ),
+    ] = "google/owlvit-base-patch32",
+    rate: Annotated[
+        float,
+        typer.Option(help="How many frames to search in each second.", rich_help_panel=_PANEL),
+    ] = 4,
+    min_score: Annotated[
+        float,
+        typer.Option(help="Drop hands below this score, from 0 to 1.", rich_help_panel=_PANEL),
+    ] = 0.08,
 ) -> None:
-    """Find hands and the handled object, and write box files, a manifest and a contact sheet."""
+    """Find hands and the handled object, and write box files, a manifest and a contact sheet.
+
+    Example: pov-prompts detect train.csv --facing front --out found
+    """
     listing, sheet, boxes = out / "manifest.csv", out / "contact-sheet.png", out / "boxes"
     # The manifest comes last, so a sheet beside box files is from a job that was cut short.
     refuse_existing(listing, *([] if boxes.is_dir() else [sheet]), overwrite=overwrite)
@@ -43,6 +62,7 @@ def detect(
         min_score=min_score,
         objects=split_names(objects),
         facing=split_names(facing),
+        device=device,
     )
     write_contact_sheet(sheet, searches, overwrite=True)
     write_manifest(listing, rows, overwrite=overwrite)

@@ -13,11 +13,17 @@ def views(
     manifest: options.ManifestPath,
     out: options.OutFile,
     count: Annotated[
-        int | None, typer.Option(help="How many cameras there are, if you know.", min=1)
+        int | None,
+        typer.Option(
+            help="How many cameras there are.", min=1, show_default="from the events, or a guess"
+        ),
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Group clips that have no view by camera, and write a manifest with a view column."""
+    """Group clips that have no view by camera, and write a manifest with a view column.
+
+    Example: pov-prompts views clips.csv --count 5 --out with-views.csv
+    """
     refuse_existing(out, overwrite=overwrite)
 
     from pov_prompts.data.grouping import group_by_camera

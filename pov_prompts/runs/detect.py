@@ -18,6 +18,7 @@ from pov_prompts.data.video.opening import open_row
 from pov_prompts.data.video.timing import ROUNDING
 from pov_prompts.runs.detector import Detector
 from pov_prompts.runs.rows import readable_rows
+from pov_prompts.training.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def detect(
     min_score: float,
     objects: Collection[str] = (),
     facing: Collection[str] = (),
+    device: str = "auto",
 ) -> tuple[list[Row], list[Search]]:
     """Write a box file for each video in `folder`. Return the rows with them, and the searches.
 
@@ -66,12 +68,13 @@ def detect(
             "0 and 1."
         )
     manifest.select(facing)
+    runtime = Runtime("float32", device=device)
     by_video = defaultdict(list)
     for row in readable_rows(Manifest(manifest.path, _with_boxes(manifest.rows, {}))):
         by_video[row.video, row.fps].append(row)
     plans = [_plan(rows, rate, objects, facing) for rows in by_video.values()]
 
-    detector = Detector(model)
+    detector = Detector(model, runtime)
     weights = file_stamps(Path(model)) if Path(model).is_dir() else (model, detector.version)
     searches = [_placed(plan, folder.resolve(), (weights, min_score)) for plan in plans]
     waiting = [search for search in searches if not search.file.exists()]

@@ -1,8 +1,10 @@
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from pov_prompts.cli import main
+from pov_prompts.data.manifest import read_manifest
 
 
 @pytest.fixture(scope="session")
@@ -22,5 +24,19 @@ def command(capsys):
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
         return not stop.value.code, "".join(capsys.readouterr()) + str(stop.value.code or "")
+
+    return run
+
+
+@pytest.fixture
+def imported(tmp_path, command):
+    numbers = count()
+
+    def run(kind, source, *options):
+        out = tmp_path / f"manifest{next(numbers)}.csv"
+        root = [] if kind in ("folders", "lerobot") else ["--root", tmp_path]
+        ok, output = command("import", kind, source, *root, "--out", out, *options)
+        assert ok, output
+        return read_manifest(out)
 
     return run

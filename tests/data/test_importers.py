@@ -3,33 +3,17 @@ import io
 import os
 import sys
 from contextlib import redirect_stdout
-from itertools import count
 
 import pytest
 
 from pov_prompts.data.checks import find_problems
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.importers.h2o import ACTIONS
-from pov_prompts.data.manifest import read_manifest
 from tests.clips import frame_numbers, numbered_frames, write_csv, write_frames, write_video
 from tests.trees import write_assembly101_tree, write_h2o_tree
 
 RECORDING = "nusar-2021_action_both_9033-a30_9033_user_id_2021-02-04_131528"
 H2O_HEADER = "id path action_label start_act end_act start_frame end_frame\n"
-
-
-@pytest.fixture
-def imported(tmp_path, command):
-    numbers = count()
-
-    def run(kind, source, *options):
-        out = tmp_path / f"manifest{next(numbers)}.csv"
-        root = [] if kind == "folders" else ["--root", tmp_path]
-        ok, output = command("import", kind, source, *root, "--out", out, *options)
-        assert ok, output
-        return read_manifest(out)
-
-    return run
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from pov_prompts.data.hands import Candidates, choose_roles
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.data.video.opening import open_video
 from pov_prompts.runs.detector import Detector
+from pov_prompts.training.runtime import Runtime
 from tests.clips import frame_numbers, numbered_frames, write_csv, write_frames, write_video
 from tests.conftest import cli
 
@@ -58,7 +59,7 @@ def seen(monkeypatch):
     class Fake:
         size, version = (48, 48), None
 
-        def __init__(self, name):
+        def __init__(self, name, runtime):
             pass
 
         def __call__(self, pixels, nouns):
@@ -136,6 +137,7 @@ def test_a_frame_edited_in_place_is_searched_again(tmp_path, seen):
         ("frames", [], "row 3: "),
         ("a/clip.mp4", ["--facing", "z"], "no view 'z'"),
         ("a/clip.mp4", ["--rate", 0], "above 0"),
+        ("a/clip.mp4", ["--device", "toaster"], "toaster"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(tmp_path, seen, video, flags, message):
@@ -149,12 +151,12 @@ def test_bad_input_is_refused_before_any_work(tmp_path, seen, video, flags, mess
 def test_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(InputError, match="'bert' model"):
-        Detector(str(tmp_path))
+        Detector(str(tmp_path), Runtime())
 
 
 def test_the_real_detector():
     try:
-        detector = Detector("google/owlvit-base-patch32")
+        detector = Detector("google/owlvit-base-patch32", Runtime("float32"))
     except InputError as error:
         pytest.skip(str(error))
     assert len(bytes.fromhex(detector.version)) == 20
