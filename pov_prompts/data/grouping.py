@@ -8,16 +8,19 @@ from dataclasses import dataclass, replace
 from itertools import count as numbers
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
-from sklearn.decomposition import PCA
-from sklearn.metrics import silhouette_score
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.progress import track
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.video.opening import open_row
 from pov_prompts.data.video.timing import sample_times
+
+with naming_extras():
+    from scipy.optimize import linear_sum_assignment
+    from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+    from sklearn.metrics import silhouette_score
 
 MOST_CAMERAS = 16
 """The largest count that is tried when nothing gives one."""

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
-from torchvision.transforms.v2 import functional
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.video.timing import Size
+
+with naming_extras():
+    from torchvision.transforms.v2 import functional
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchvision.ops import box_convert
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.hands import Candidates
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
+
+with naming_extras():
+    from torchvision.ops import box_convert
 
 FAMILIES = ("owlvit", "owlv2")
 """Those that score every box against every query."""
@@ -25,6 +28,7 @@ class Detector:
         version: The name of its folder, which for a model from the Hub is the commit.
     """
 
+    @naming_extras()
     def __init__(self, name: str, runtime: Runtime) -> None:
         from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, AutoProcessor
         from transformers.utils import cached_file

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
 
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.demo.scene import Solid
+
+with naming_extras():
+    from PIL import Image, ImageDraw
 
 _POSITIONS = {
     "front": (0.0, 2.3, 0.95),

@@ -3,17 +3,20 @@
 from itertools import product
 from pathlib import Path
 
-import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import PathLike, new_files, refuse_existing
 from pov_prompts._utils.progress import track
 from pov_prompts.data.boxes import Boxes, box_file_text
 from pov_prompts.data.demo.cameras import FIXED_VIEWS, HEAD_VIEW, film, place_camera
 from pov_prompts.data.demo.scene import NOUNS, VERBS, stage
 from pov_prompts.data.manifest import Row, write_manifest
+
+with naming_extras():
+    import av
+    from av.video.reformatter import VideoReformatter
 
 FPS = 12
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pov_prompts._utils.errors import InputError, brief, listed
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import MAX_CONFIG_BYTES, PathLike, read_json
 from pov_prompts._utils.hub import Source
 from pov_prompts._utils.progress import say, track
@@ -129,7 +130,8 @@ def _format_2(root: Path, info: dict[str, Any], keys: Collection[str]) -> Iterat
 
 def _format_3(root: Path, info: dict[str, Any], keys: Collection[str]) -> Iterator[_Episode]:
     """Episodes are packed into files, which each camera starts at times of its own."""
-    from pyarrow import ArrowException, parquet
+    with naming_extras():
+        from pyarrow import ArrowException, parquet
 
     if not (paths := sorted(root.glob("meta/episodes/*/*.parquet"))):
         raise InputError(f"{root} has no list of episodes in meta/episodes/.")

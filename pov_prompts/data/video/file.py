@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from itertools import dropwhile
 from pathlib import Path
 
-import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.video.pixels import measurements, require_brightness, to_rgb
 from pov_prompts.data.video.timing import MAX_SIDE, OVERRUN, ROUNDING, Footage, Frame, Size
+
+with naming_extras():
+    import av
+    from av.video.reformatter import VideoReformatter
 
 BLIND_SEEK = 5.0
 """Where a file does not list its keyframes, seek only across gaps of this many seconds."""

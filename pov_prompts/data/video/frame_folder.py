@@ -7,12 +7,15 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.video.frame_names import REMEMBERED_FOLDERS, list_frames
 from pov_prompts.data.video.pixels import measurements, require_brightness
 from pov_prompts.data.video.timing import ROUNDING, Footage, Frame, Size, on_screen, stamp
+
+with naming_extras():
+    from PIL import Image, ImageOps
 
 ASSUMED_FPS = 30.0
 """Spaces the frames of a folder that is read whole, where the rate changes nothing."""

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-import av
 import numpy as np
-from av.video.reformatter import Colorspace, VideoReformatter
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
+
+with naming_extras():
+    import av
+    from av.video.reformatter import Colorspace, VideoReformatter
 
 LEAST_GREYS = 64
 """Of 256. Deep pictures that span fewer hold measurements, such as depth, and not brightness."""
