@@ -7,30 +7,34 @@ import typer
 from typer import Argument, Option
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.cli.long_video_options import (
-    View,
-)
-from pov_prompts.cli.options import (
-    Overwrite,
-    Precision,
-    RunName,
-    load_run,
-)
+from pov_prompts.cli.long_video_options import MORE
+from pov_prompts.cli.options import Device, Overwrite, Precision, RunName, View, load_run
 
 
 def features(
     run: RunName,
     videos: Annotated[list[Path], Argument(help="Video files, or folders of frames.")],
-    out: Annotated[Path, Option(help="A folder, or for one video a .safetensors file.")] = Path(),
+    out: Annotated[
+        Path, Option(help="The folder to write to, or for one video a .safetensors file.")
+    ] = Path(),
     view: View = None,
-    window: Annotated[float, Option(help="Seconds in each clip.")] = 2.0,
-    stride: Annotated[float, Option(help="Seconds from one clip to the next.")] = 0.25,
-    batch_size: Annotated[int, Option(min=1, help="Clips held at a time.")] = 8,
-    fps: Annotated[float | None, Option(help="The rate of a folder of frames.")] = None,
+    window: Annotated[float, Option(help="Seconds of video behind each row of features.")] = 2.0,
+    stride: Annotated[float, Option(help="Seconds from one row to the next.")] = 0.25,
+    batch_size: Annotated[
+        int, Option(min=1, help="How many clips the model takes at a time.", rich_help_panel=MORE)
+    ] = 8,
+    fps: Annotated[
+        float | None,
+        Option(help="Frames a second, which a folder of frames needs.", rich_help_panel=MORE),
+    ] = None,
+    device: Device = "auto",
     precision: Precision = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Save timed clip features of each video, as NAME.safetensors. A stopped job goes on."""
+    """Save timed clip features of each video, as NAME.safetensors.
+
+    Example: pov-prompts features run kitchen.mp4 --view head
+    """
     from pov_prompts.runs.features import extract_all
 
     if out.suffix.lower() in (".npy", ".npz"):
@@ -51,6 +55,7 @@ def features(
         batch_size=batch_size,
         fps=fps,
         precision=precision,
+        device=device,
         overwrite=overwrite,
     ):
         typer.echo(target)

@@ -1,5 +1,6 @@
 """`temporal`: training and using long-video models."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,26 +8,18 @@ import typer
 from typer import Argument, Option
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.cli.long_video_options import (
-    Extractor,
-    Outputs,
-    Rate,
-    Seed,
-    Source,
-    View,
-    read_features,
-)
-from pov_prompts.cli.options import (
-    AsJson,
-    OutFolder,
-    Overwrite,
-    print_json,
-)
+from pov_prompts.cli import long_video_options as long
+from pov_prompts.cli.options import AsJson, Device, OutFolder, Overwrite, print_json
 
 app = typer.Typer(help="Train and use models that reason over long videos.", no_args_is_help=True)
 
-Model = Annotated[str, Argument(help="A temporal model's folder or Hub repository.")]
-Manifest = Annotated[Path, Argument(help="Labelled segments; `video` names feature files.")]
+Model = Annotated[str, Argument(help="A long-video model's folder, or its repository on the Hub.")]
+Manifest = Annotated[
+    Path, Argument(help="A CSV file with a row per action, whose video column names feature files.")
+]
+_shape = partial(Option, rich_help_panel="The model")
+_training = partial(Option, rich_help_panel="Training")
+_question = partial(Option, rich_help_panel="Questions")
 
 
 @app.command()
@@ -36,27 +29,49 @@ def train(
     tasks: Annotated[
         str,
         Option(
-            help="With commas: segmentation, moments, action, boundary, activity, next, "
-            "order, narration."
+            help="What to learn, with commas between: segmentation, moments, action, boundary, "
+            "activity, next, order or narration."
         ),
     ] = "segmentation",
-    system: Annotated[
-        str | None, Option(help="egopack, hier-egopack (the default) or hiero (for narration).")
+    rate: long.Rate = None,
+    backpack: Annotated[
+        str | None, Option(help="A trained model to start one new task from. By default, none.")
     ] = None,
-    backpack: Annotated[str | None, Option(help="A trained model to learn one task from.")] = None,
-    rate: Rate = None,
-    epochs: Annotated[int, Option(min=1)] = 120,
-    batch_size: Annotated[int, Option(min=1, help="Chunks of video in a step.")] = 4,
-    learning_rate: Annotated[float, Option(min=0)] = 3e-3,
-    width: Annotated[int | None, Option(help="The model's channels; 64 by default.")] = None,
-    levels: Annotated[int | None, Option(help="Levels of the pyramid.")] = None,
-    node_seconds: Annotated[float | None, Option(help="A node's length; 0.267 by default.")] = None,
-    text_encoder: Annotated[str | None, Option(help="A transformers model, for narration.")] = None,
-    augment: Annotated[bool, Option(help="Disturb the training features.")] = True,
-    seed: Seed = 0,
+    system: Annotated[
+        str | None,
+        _shape(
+            help="egopack, hier-egopack or hiero. By default hier-egopack; hiero for narration."
+        ),
+    ] = None,
+    width: Annotated[int | None, _shape(help="Channels in each layer; 64 by default.")] = None,
+    levels: Annotated[
+        int | None,
+        _shape(help="How many time scales the model has. By default 5, or 4 for hiero."),
+    ] = None,
+    node_seconds: Annotated[
+        float | None, _shape(help="Seconds that one node of the graph covers; 0.267 by default.")
+    ] = None,
+    text_encoder: Annotated[
+        str | None,
+        _shape(help="The transformers model that embeds narrations; all-MiniLM-L6-v2 by default."),
+    ] = None,
+    epochs: Annotated[int, _training(min=1, help="Passes over the training videos.")] = 120,
+    batch_size: Annotated[int, _training(min=1, help="Chunks of video in each step.")] = 4,
+    learning_rate: Annotated[
+        float, _training(min=0, help="The peak of the cosine learning-rate schedule.")
+    ] = 3e-3,
+    augment: Annotated[
+        bool, _training(help="Stretch, blend and add noise to the training features.")
+    ] = True,
+    seed: long.Seed = 0,
+    any_extractor: long.AnyExtractor = False,
+    device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Train on labelled segments. The saved model is also a backpack for later tasks."""
+    """Train on labelled segments. The saved model is also a backpack for later tasks.
+
+    Example: pov-prompts temporal train train.csv --tasks segmentation,next --out model
+    """
     from dataclasses import replace
 
     from pov_prompts.runs.long_videos import train_from_manifest
@@ -80,6 +95,8 @@ def train(
         backpack=backpack,
         schedule=schedule,
         augment=augment,
+        device=device,
+        any_extractor=any_extractor,
         overwrite=overwrite,
         **{name: value for name, value in settings.items() if value is not None},
     )
@@ -87,47 +104,84 @@ def train(
 
 
 @app.command()
-def evaluate(model: Model, manifest: Manifest, rate: Rate = None, as_json: AsJson = False) -> None:
-    """Score each of a model's tasks, with simple baselines beside it."""
-    from pov_prompts.report.timeline import print_rows
-    from pov_prompts.runs.long_videos import evaluate_manifest, load_model
+def evaluate(
+    model: Model,
+    manifest: Manifest,
+    rate: long.Rate = None,
+    as_json: AsJson = False,
+    any_extractor: long.AnyExtractor = False,
+    device: Device = "auto",
+) -> None:
+    """Score each of a model's tasks, with simple baselines beside it.
 
-    scores = evaluate_manifest(load_model(model), manifest, rate=rate)
+    Example: pov-prompts temporal evaluate model test.csv
+    """
+    from pov_prompts._utils.progress import say
+    from pov_prompts.report.timeline import print_rows
+    from pov_prompts.runs.long_videos import evaluate_manifest, leaks, load_model
+
+    scores = evaluate_manifest(load_model(model, device, any_extractor), manifest, rate=rate)
+    found = leaks(model, manifest)
+    if found is None:
+        say("Not checked for leaks: the model keeps no record of its training videos.")
     if as_json:
-        print_json(scores)
-        return
-    for task, methods in scores.items():
-        print_rows(task, [{"method": name} | row for name, row in methods.items()])
+        print_json(scores | {"leaks": found} if found else scores)
+    else:
+        for task, methods in scores.items():
+            print_rows(task, [{"method": name} | row for name, row in methods.items()])
+    for sentence in found or []:
+        say(f"These scores are too high, since {sentence}")
 
 
 @app.command()
 def predict(
     model: Model,
-    source: Source,
-    rate: Rate = None,
-    span: Annotated[
-        list[str] | None, Option(help="START:END in seconds, for action, boundary and order.")
-    ] = None,
-    query: Annotated[list[str] | None, Option(help="A sentence to find in the video.")] = None,
-    step: Annotated[
-        list[str] | None, Option(help="A step's name, to label the video with.")
-    ] = None,
-    min_score: Annotated[float, Option(help="Leave out moments that score less.")] = 0.3,
-    run: Extractor = None,
-    view: View = None,
-    out: Outputs = None,
+    source: Annotated[
+        Path, Argument(help="Features (.npy, .npz or .safetensors), or a video with --run.")
+    ],
+    rate: long.Rate = None,
+    out: long.Outputs = None,
     as_json: AsJson = False,
+    span: Annotated[
+        list[str] | None,
+        _question(help="START:END in seconds, for the action, boundary and order tasks to answer."),
+    ] = None,
+    query: Annotated[list[str] | None, _question(help="A sentence to find in the video.")] = None,
+    step: Annotated[
+        list[str] | None, _question(help="A step's name to label the video with. Give each one.")
+    ] = None,
+    min_score: Annotated[float, _question(help="Leave out moments that score less.")] = 0.3,
+    run: long.Extractor = None,
+    view: long.View = None,
+    window: long.Window = None,
+    stride: long.Stride = None,
+    any_extractor: long.AnyExtractor = False,
+    device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Say what happens in a video, when, and what comes next."""
+    """Say what happens in a video, when, and what comes next.
+
+    Example: pov-prompts temporal predict model kitchen.safetensors --out actions.vtt
+    """
     from pov_prompts.report import timeline
     from pov_prompts.runs.long_videos import answer, load_model
 
     timeline.check_outputs(out or [], overwrite=overwrite)
     spans = [_span(text) for text in span or []]
+    loaded = load_model(model, device, any_extractor)
+    (features,) = long.read_features(
+        [source],
+        loaded.config,
+        rate=rate,
+        run=run,
+        view=view,
+        window=window,
+        stride=stride,
+        device=device,
+    )
     answers = answer(
-        load_model(model),
-        read_features(source, rate, run, view),
+        loaded,
+        features,
         spans=spans,
         queries=query or [],
         step_names=step or [],
@@ -157,9 +211,14 @@ def _span(text: str) -> tuple[float, float]:
 def push(
     model: Model,
     repo_id: Annotated[str, Argument(help="The Hub repository, as owner/name.")],
-    public: Annotated[bool, Option("--public", help="Make a new repository public.")] = False,
+    public: Annotated[
+        bool, Option("--public", help="Make a new repository public, not private.")
+    ] = False,
 ) -> None:
-    """Share a model and its backpack on the Hugging Face Hub."""
+    """Share a model and its backpack on the Hugging Face Hub.
+
+    Example: pov-prompts temporal push model me/kitchen-model
+    """
     from pov_prompts import temporal
 
     typer.echo(temporal.push_to_hub(temporal.load(model), repo_id, private=not public))

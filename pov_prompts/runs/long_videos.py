@@ -1,23 +1,27 @@
 """Training, scoring and questioning temporal models, from files to files."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pov_prompts import temporal
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts._utils.files import PathLike, refuse_existing
+from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.progress import say
+from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
+from pov_prompts.data.manifest import Row, read_manifest
+from pov_prompts.runs.run import read_record
+from pov_prompts.runs.workspace import Job
 from pov_prompts.temporal import Features, TemporalModel, storage
 from pov_prompts.temporal.config import parts
+from pov_prompts.temporal.feature_files import read_notes
 from pov_prompts.temporal.manifest import read_videos
 from pov_prompts.temporal.text import DEFAULT_ENCODER, embed_sentences
 from pov_prompts.training.loop import Schedule
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, train
+from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, placed, train
 
 
 def train_from_manifest(
@@ -29,27 +33,67 @@ def train_from_manifest(
     backpack: PathLike | None = None,
     schedule: Schedule = SCHEDULE,
     augment: bool = True,
+    device: str = "auto",
+    any_extractor: bool = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> TemporalModel:
-    """Train on a manifest of labelled segments and save the model. `settings` go to `Config`."""
-    refuse_existing(*(Path(out, name) for name in storage.FILES), overwrite=overwrite)
-    source = None if backpack is None else temporal.load(backpack)
+    """Train on a manifest of labelled segments and save the model. `settings` go to `Config`.
+
+    The same call, after one that was stopped, goes on from the last finished epoch.
+    """
+    storage.check_place(out, overwrite=overwrite)
+    job = Job(Path(out), overwrite, Runtime("float32", device=device))
+    source = None if backpack is None else load_model(backpack, "cpu", any_extractor)
     encoder = settings.setdefault("text_encoder", DEFAULT_ENCODER) if "narration" in tasks else None
     channels = source.config.input_size if source else None
     videos = read_videos(manifest, rate=rate, text_encoder=encoder, channels=channels)
     model = new_model(videos, tasks, source=source, seed=schedule.seed, **settings)
-    runtime = Runtime("float32")
-    losses = train(model, videos, schedule, runtime, augment=augment)
-    if runtime.rank == 0:
-        record = asdict(schedule) | {"augment": augment, "losses": losses}
-        temporal.save(model, out, training=record, overwrite=overwrite)
+
+    rows = read_manifest(manifest, require_view=False).rows
+    seen = footprint(_whole_videos(rows))
+    for kind, hashes in read_record(Path(backpack), "footprint").items() if backpack else ():
+        seen[kind] = sorted({*seen.get(kind, ()), *hashes})
+    sources = [source] if source else []
+    state = (
+        job.checkpoints((model.config, schedule, augment, rate), rows, *sources)
+        / "state.safetensors"
+    )
+    losses = train(model, videos, schedule, job.runtime, augment=augment, checkpoint=state)
+    record = asdict(schedule) | {"augment": augment, "losses": losses}
+    job.finish(
+        partial(temporal.save, model, out, training=record, footprint=seen, overwrite=overwrite)
+    )
     return model
 
 
-def load_model(location: PathLike) -> TemporalModel:
-    """Load a model onto the best device."""
-    return temporal.load(location).to(torch.accelerator.current_accelerator(True) or "cpu")
+def load_model(
+    location: PathLike, device: str = "auto", any_extractor: bool = False
+) -> TemporalModel:
+    """Load a model onto `device`, by default the best one."""
+    model = temporal.load(location)
+    model.any_extractor = any_extractor
+    return placed(model, Runtime("float32", device=device))
+
+
+def _whole_videos(rows: Sequence[Row]) -> list[Row]:
+    """Rows without their times, since a model sees all of a file, and a row for its footage."""
+    whole = list({(row.video, row.event, row.recording): row for row in rows}.values())
+    whole = [replace(row, start=None, end=None) for row in whole]
+    footage = [(row, read_notes(row.video).get("video")) for row in whole]
+    return whole + [replace(row, event=None, recording=name) for row, name in footage if name]
+
+
+def leaks(location: PathLike, manifest: PathLike) -> list[str] | None:
+    """A sentence for each kind of thing in `manifest` that the model at `location` learned from.
+
+    None if the model keeps no record of its training videos.
+    """
+    if not (seen := read_record(Path(location), "footprint")):
+        return None
+    found = find_leaks(seen, _whole_videos(read_manifest(manifest, require_view=False).rows))
+    closest = {leak.row.video: replace(leak, name=leak.row.name) for leak in reversed(found)}
+    return describe_leaks(list(reversed(closest.values())))
 
 
 def evaluate_manifest(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,10 +14,12 @@ from pov_prompts.temporal.graph import Nodes, interpolate
 from pov_prompts.temporal.model import TemporalModel
 from pov_prompts.temporal.moments import decode_moments
 from pov_prompts.temporal.samples import Sample
+from pov_prompts.temporal.scripts import representatives
 from pov_prompts.temporal.segments import Segment, runs, viterbi_decode, without
-from pov_prompts.temporal.tasks import WINDOW, Action, paired
+from pov_prompts.temporal.tasks import WINDOW, Action, History, paired
 
 CHANGE_PENALTY = 0.2  # log-probability times seconds
+HISTORY_NODES = 512
 
 
 @torch.no_grad()
@@ -33,6 +35,18 @@ def segment(model: TemporalModel, features: Features) -> np.ndarray:
     nodes = Nodes.regular(logits.log_softmax(2), mask, model.config.node_seconds)
     evidence = interpolate(nodes, torch.from_numpy(features.times).float()[None])[0]
     return viterbi_decode(evidence.numpy(), CHANGE_PENALTY / features.spacing)
+
+
+def foresee(model: TemporalModel, x: Tensor, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+    """Futures `[N, Z]` drawn from the scripts after nodes `x`, and the last action seen, or 0."""
+    config, scripts = model.config, cast(History, model.task("next")).scripts
+    evidence = outputs(model, "next", [{"x": x[-HISTORY_NODES:]}])[0].log_softmax(1).numpy()
+    found = without(runs(viterbi_decode(evidence, CHANGE_PENALTY / config.node_seconds)), 0)
+    seen = np.zeros((len(found), evidence.shape[1]))
+    for row, run in zip(seen, found, strict=True):
+        row[1:] = np.exp(evidence[int(run.start) : int(run.end), 1:]).sum(0)
+    belief = scripts.locate(seen / seen.sum(1, keepdims=True))
+    return scripts.draw(belief, config.future, rng), found[-1].label if found else 0
 
 
 @torch.no_grad()
@@ -54,6 +68,7 @@ def predict(
     `action` labels each of `spans`, `boundary` finds where an action starts in each, and `order`
     compares each with the next. Moments that score below `min_score` are left out.
     """
+    model.check(features)
     config, x = model.config, model.nodes(features)
     asked = [Segment(start, end, None) for start, end in spans]
     for start, end in spans:
@@ -72,6 +87,13 @@ def predict(
             rows = [moment._asdict() for moment in config.named(found)]
         elif name == "activity":
             rows = _best(outputs(model, name, [{"x": x}])[0], [config.activities])
+        elif name == "next" and config.scripts:
+            futures, _ = foresee(model, x, np.random.default_rng(0))
+            (best,) = representatives(futures, 1)
+            rows = [
+                {"label": " ".join(config.actions[action - 1]), "score": float(share)}
+                for action, share in zip(best, (futures == best).mean(0), strict=True)
+            ]
         elif name == "next":
             rows = _best(outputs(model, name, [{"x": x[-WINDOW:]}])[0], config.label_sets)
         elif name == "narration" or len(asked) < (2 if name == "order" else 1):

@@ -9,6 +9,8 @@ LANDMARKS = 1000
 
 def kmeans(points: Tensor, count: int, *, starts: int = 10, seed: int = 0) -> Tensor:
     """Label `points: [T, C]` by the best of several k-means++ starts, which run side by side."""
+    # Not scikit-learn's: HiERO calls this for each video and level of each step, and on those 32
+    # points it takes 2.7 ms against 10.8. Stored models' threads also depend on these draws.
     generator = torch.Generator(points.device).manual_seed(seed)
     squares = points.square().sum(1)
 

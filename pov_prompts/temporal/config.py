@@ -49,12 +49,16 @@ class Config:
         threads: How many functional threads HiERO's decoder looks for; 1 turns them off.
         thread_weight: The weight of HiERO's thread loss.
         future: How many actions the `next` task foresees.
+        scripts: The action ids of each training video, from which the `next` task foresees. With
+            none, it classifies future nodes as the papers do.
         text_size: Channels of the sentence embeddings.
         text_encoder: What made those embeddings, for embedding queries the same way.
         num_prototypes: Rows of this model's own backpack.
         support: The tasks of the backpack that this model learned from, if any.
         support_prototypes: Rows of that backpack.
         fusion: Whether Hier-EgoPack joins the backpack's `"features"` or its `"logits"`.
+        extractor, window, stride: How the training features were made, where their files say.
+        signature: Whether the model keeps what its training features looked like.
     """
 
     input_size: int
@@ -81,6 +85,11 @@ class Config:
     support: list[str] = field(default_factory=list)
     support_prototypes: int = 0
     fusion: str = "features"
+    extractor: str | None = None
+    window: float | None = None
+    stride: float | None = None
+    signature: bool = False
+    scripts: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def of(cls, system: str = "hier-egopack", **settings: Any) -> "Config":
@@ -95,6 +104,8 @@ class Config:
                 raise InputError(f"{name} must be from {low} to {high}, not {value}.")
         if self.system == "hiero" and self.threads < 1:
             raise InputError(f"threads must be 1 or more, not {self.threads}.")
+        if any(not 0 < min(s, default=0) <= max(s) <= len(self.actions) for s in self.scripts):
+            raise InputError("Each of the scripts must list ids of the model's actions.")
         if len(self.actions) > MAX_ACTIONS:
             raise InputError(
                 f"There are {len(self.actions):,} different labels, and the limit is "

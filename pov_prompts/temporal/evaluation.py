@@ -11,8 +11,10 @@ from pov_prompts.temporal import answers, grounding, metrics
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import smooth
 from pov_prompts.temporal.model import TemporalModel
-from pov_prompts.temporal.samples import IGNORE, Sample, Video
+from pov_prompts.temporal.samples import Sample, Video
+from pov_prompts.temporal.scripts import DRAWS, representatives
 from pov_prompts.temporal.segments import Segment, labels_at, runs, without
+from pov_prompts.temporal.tasks import WINDOW, pauses
 
 Scores = dict[str, dict[str, float]]  # by method, and then by metric
 SMOOTHING_SECONDS = 0.5
@@ -21,6 +23,8 @@ CANDIDATES = 5
 
 def evaluate(model: TemporalModel, videos: Sequence[Video], *, seed: int = 0) -> dict[str, Scores]:
     """Scores by task, method and metric. Tasks for which `videos` have no labels are left out."""
+    for video in videos:
+        model.check(video.features)
     scores = {}
     for name in model.config.tasks:
         with torch.random.fork_rng(devices=[]):
@@ -36,6 +40,8 @@ Cut = Sequence[tuple[Video, list[Sample]]]
 
 def _samples(model: TemporalModel, name: str, video: Video) -> list[Sample]:
     if not video.actions and name in ("action", "narration"):
+        return []
+    if name == "next" and not pauses(video, model.config.node_seconds):
         return []
     return model.task(name).samples(model.nodes(video.features), video)
 
@@ -144,23 +150,44 @@ def _boundary(model: TemporalModel, cut: Cut) -> Scores:
 
 
 def _next(model: TemporalModel, cut: Cut) -> Scores:
+    """Each method gives five futures at each pause between actions, and the best is scored."""
+    config, task = model.config, model.task("next")
     classes, follows = _classes(model, "next"), model.baselines.follows.cpu()[:, 1:]
     overall = follows.sum(0, keepdim=True)
     follows = torch.cat([follows, 0 * overall]) + 0.01 * overall / overall.sum()
+    rng = np.random.default_rng(int(torch.randint(2**31, ())))
+
+    def chain(last: int) -> np.ndarray:
+        drawn = [torch.full((DRAWS,), last)]
+        for _ in range(config.future):
+            drawn.append(follows[drawn[-1]].multinomial(1)[:, 0] + 1)
+        return torch.stack(drawn[1:], 1).numpy()
+
     truth, guesses = [], defaultdict(list)
-    for sample, logits in _outputs(model, "next", cut):
-        truth.append(sample["targets"][sample["targets"][:, 0] != IGNORE])
-        by_set = logits[: len(truth[-1])].split(model.task("next").sizes, 1)
-        drawn = [part.softmax(1).multinomial(CANDIDATES, replacement=True).T for part in by_set]
-        chain = [sample["last"].expand(CANDIDATES)]
-        for _ in truth[-1]:
-            chain.append(follows[chain[-1]].multinomial(1)[:, 0] + 1)
-        guesses["model"].append(torch.stack(drawn, 2))
-        guesses["Markov chain, told the last action"].append(classes[torch.stack(chain[1:], 1) - 1])
+    for video, _ in cut:
+        x, targets = model.nodes(video.features), task.targets(video.actions)
+        ids = [action.label for action in config.numbered(video.actions)]
+        for index, seen in pauses(video, config.node_seconds):
+            truth.append(targets[index : index + config.future])
+            futures = {}
+            if config.scripts:
+                futures["model"], last = answers.foresee(model, x[:seen], rng)
+                futures["Markov chain, from the model's last action"] = chain(last)
+            else:
+                logits = answers.outputs(model, "next", [{"x": x[:seen][-WINDOW:]}])[0]
+                by_set = [part.softmax(1) for part in logits.split(task.sizes, 1)]
+                drawn = [part.multinomial(CANDIDATES, replacement=True).T for part in by_set]
+                guesses["model"].append(torch.stack(drawn, 2))
+            futures["Markov chain, told the last action"] = chain(ids[index - 1])
+            for name, many in futures.items():
+                guesses[name].append(
+                    classes[torch.from_numpy(representatives(many, CANDIDATES) - 1)]
+                )
     return {
         name: {
             metric: metrics.anticipation_distance(
-                [true[:, index].tolist() for true in truth], [g[..., index].tolist() for g in some]
+                [true[:, index].tolist() for true in truth],
+                [g[:, : len(true), index].tolist() for g, true in zip(some, truth, strict=True)],
             )
             for index, metric in enumerate(_set_names(model, "edit distance"))
         }

@@ -30,7 +30,8 @@ def read_notes(path: Path) -> dict[str, str]:
     """What `write_features` noted in a file. Empty for any other file."""
     try:
         with safe_open(path, "np") as file:
-            return file.metadata() or {}
+            notes = file.metadata() or {}
+            return notes if "pov_prompts_features" in notes else {}
     except DAMAGE:
         return {}
 

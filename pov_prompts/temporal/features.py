@@ -1,7 +1,7 @@
 """A video as timed rows of features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pov_prompts._utils.errors import InputError, brief, listed
 from pov_prompts._utils.files import PathLike
-from pov_prompts.temporal.feature_files import DAMAGE, read_arrays
+from pov_prompts.temporal.feature_files import DAMAGE, read_arrays, read_notes
 
 MAX_HOURS = 100
 MAX_RATE = 10_000
@@ -30,12 +30,20 @@ class Features:
     """Rows `values: [T, C]`, centred on `times: [T]`, of a video that runs from `start` to `end`.
 
     Build one with `Features.of` or `Features.load`, which check their input.
+
+    Attributes:
+        name: The file, for messages.
+        extractor: A hash of the backbone that made the rows, if the file says.
+        window: The seconds of video behind each row, if the file says.
     """
 
     values: NDArray
     times: NDArray
     start: float
     end: float
+    name: str | None = None
+    extractor: str | None = None
+    window: float | None = None
 
     @classmethod
     def of(
@@ -92,8 +100,11 @@ class Features:
             features = cls.of(arrays[names[0]], rate=rate if times is None else None, times=times)
             if "duration" in arrays:
                 end = max(features.end, float(arrays["duration"].item()))
-                return cls(features.values, features.times, 0.0, min(end, 3600.0 * MAX_HOURS))
-            return features
+                features = replace(features, start=0.0, end=min(end, 3600.0 * MAX_HOURS))
+            notes = read_notes(Path(path))
+            window = float(notes["window"]) if "window" in notes else None
+            extractor = notes.get("extractor", "")[:64] or None
+            return replace(features, name=str(path), extractor=extractor, window=window)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except DAMAGE as error:
@@ -121,7 +132,7 @@ class Features:
         if not len(times):
             nearest = self.edges[1:-1].searchsorted((start + end) / 2)
             rows, times = slice(nearest, nearest + 1), np.array([(end - start) / 2])
-        return Features(self.values[rows], times, 0.0, end - start)
+        return replace(self, values=self.values[rows], times=times, start=0.0, end=end - start)
 
     def count(self, seconds: float) -> int:
         """How many stretches of `seconds` it takes to reach the end from time 0."""

@@ -61,6 +61,7 @@ def _filter(x: Tensor, weights: Tensor) -> Tensor:
     """Shift, weight and sum `x: [B, T, C]` by `weights: [C, 2w + 1]`, channel by channel."""
     padding = (0, weights.shape[1] // 2)
     image, kernel = x[:, None].permute(0, 3, 1, 2), weights[:, None, None]
+    kernel = kernel.contiguous()  # MPS misreads any other before torch 2.14.
     return functional.conv2d(image, kernel, padding=padding, groups=x.shape[2])[:, :, 0].mT
 
 

@@ -33,6 +33,7 @@ class Candidates(NamedTuple):
 
 
 def _levels(model: TemporalModel, features: Features) -> list[Nodes]:
+    model.check(features)
     return model.eval().encode(model.batch([{"x": model.nodes(features)}]), threads=True)
 
 
@@ -58,7 +59,7 @@ def learn_procedure(
     """Like `find_steps`, by spectral clustering of a coarse level of a trained model."""
     check_count(num_steps)
     nodes = _levels(model, features)[: PROCEDURE_LEVEL + 1][-1]
-    times = nodes.times[0].double().cpu().numpy()
+    times = nodes.times[0].cpu().double().numpy()
     edges = np.r_[0, (times[1:] + times[:-1]) / 2, features.end]
     return in_order(runs(spectral(nodes.x[0].cpu(), num_steps, 0.5, seed=seed), edges))
 

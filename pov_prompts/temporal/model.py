@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,12 +14,22 @@ from pov_prompts.temporal.backbones import BACKBONES
 from pov_prompts.temporal.backpack import Backpack
 from pov_prompts.temporal.baselines import Baselines
 from pov_prompts.temporal.config import Config, parts
+from pov_prompts.temporal.extractors import Signature, difference
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import Nodes, span_mean
 from pov_prompts.temporal.moments import Moments
 from pov_prompts.temporal.narration import Narration
 from pov_prompts.temporal.samples import Sample, Video, collate
-from pov_prompts.temporal.tasks import Action, Activity, Boundary, Next, Order, Segmentation, Task
+from pov_prompts.temporal.tasks import (
+    Action,
+    Activity,
+    Boundary,
+    History,
+    Next,
+    Order,
+    Segmentation,
+    Task,
+)
 
 TASKS: dict[str, type[Task]] = {
     "segmentation": Segmentation,
@@ -40,11 +51,13 @@ class TemporalModel(nn.Module):
         prototypes: This model's own backpack, `[tasks, P, C]`, which `pack` fills.
         backpack: What it took from an earlier model, if it came from `for_new_task`.
         baselines: Simple rivals, fitted to the same videos.
+        any_extractor: Set it to take features that seem to come from another extractor.
     """
 
     centre: Tensor
     spread: Tensor
     prototypes: Tensor
+    any_extractor = False
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -55,9 +68,11 @@ class TemporalModel(nn.Module):
                 raise InputError(f"A task is named twice among {listed(names)}.")
         self.config = config
         self.backbone = BACKBONES[config.system](config)
-        self.tasks = nn.ModuleDict({name: TASKS[name](config) for name in config.tasks})
+        kinds = TASKS | {"next": History} if config.scripts else TASKS
+        self.tasks = nn.ModuleDict({name: kinds[name](config) for name in config.tasks})
         self.backpack = Backpack(config, self.task(config.tasks[0])) if config.support else None
         self.baselines = Baselines(config)
+        self.signature = Signature(config.input_size) if config.signature else None
         self.register_buffer("centre", torch.zeros(config.input_size))
         self.register_buffer("spread", torch.ones(()))
         shape = (len(self.tasks), config.num_prototypes, config.width)
@@ -68,23 +83,40 @@ class TemporalModel(nn.Module):
             raise InputError(f"The model has no {name!r} task. It learned {listed(self.tasks)}.")
         return cast(Task, self.tasks[name])
 
+    def check(self, features: Features) -> None:
+        """Raise if `features` are not of the kind that the model was trained with."""
+        config, subject = self.config, f"{features.name}: the" if features.name else "The"
+        if features.values.shape[1] != config.input_size:
+            raise InputError(
+                f"{subject} features have {features.values.shape[1]} channels, and the model takes "
+                f"{config.input_size}. Use the extractor that it was trained with."
+            )
+        if self.any_extractor:
+            return
+        cause = difference(features, config.extractor, config.window)
+        if not cause and self.signature and not (config.extractor and features.extractor):
+            cause = self.signature.difference(features, self.centre.cpu(), self.spread.cpu())
+        if cause:
+            raise InputError(
+                f"{subject} features {cause}. Use the extractor and window that the model was "
+                "trained with, or insist with --any-extractor (model.any_extractor = True)."
+            )
+
     def nodes(self, features: Features) -> Tensor:
         """A video's input, `[T, C]` on the CPU, whatever the rate of its features."""
         config = self.config
-        if features.values.shape[1] != config.input_size:
-            raise InputError(
-                f"The features have {features.values.shape[1]} channels, and the model takes "
-                f"{config.input_size}. Use the extractor that it was trained with."
-            )
         count = features.count(config.node_seconds)
         clips = config.clips_per_node
         x = features.resampled(config.node_seconds / clips, count * clips)
         return ((x - self.centre.cpu()) / self.spread.cpu()).view(count, -1)
 
+    def _appends_nodes(self, task: str | None) -> bool:
+        return self.config.system == "egopack" and task == "next" and not self.config.scripts
+
     def encode(self, batch: Sample, task: str | None = None, threads: bool = False) -> list[Nodes]:
         """The backbone's levels, as `task` needs them."""
         options: dict[str, Any] = {}
-        if self.config.system == "egopack" and task == "next":
+        if self._appends_nodes(task):
             options["future"] = self.config.future
         if self.config.system == "hiero":
             options["threads"] = threads or task == "narration"
@@ -126,14 +158,16 @@ class TemporalModel(nn.Module):
         if backpack and not self.config.num_prototypes:
             raise InputError("This model has no prototypes yet. Train it, or call pack, first.")
         support = list(self.tasks) if backpack else []
+        changes = {"scripts": []} | changes
         changes |= {"support": support, "support_prototypes": self.config.num_prototypes}
         model = TemporalModel(replace(self.config, tasks=[task], num_prototypes=0, **changes))
         model.backbone.load_state_dict(self.backbone.state_dict())
+        model.signature = deepcopy(self.signature)
         model.centre.copy_(self.centre)
         model.spread.copy_(self.spread)
         if model.backpack is not None:
             model.backpack.prototypes.copy_(self.prototypes)
             for neck, name in zip(model.backpack.necks, support, strict=True):
                 neck.load_state_dict(self.task(name).neck.state_dict())
-            model.backbone.requires_grad_(not (self.config.system == "egopack" and task == "next"))
+            model.backbone.requires_grad_(not model._appends_nodes(task))
         return model

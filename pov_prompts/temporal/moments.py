@@ -72,6 +72,10 @@ class Moments(Task):
         return head(rows, levels)
 
     def loss(self, output: Tensor, levels: list[Nodes], batch: Sample) -> Tensor:
+        from torchvision.ops import (
+            sigmoid_focal_loss,
+        )  # Slow to import, and only training needs it.
+
         mask = torch.cat([nodes.mask for nodes in levels], 1)
         # One empty span more, so that videos with no actions need no case of their own.
         spans = functional.pad(batch["spans"], (0, 0, 0, 1))
@@ -79,7 +83,7 @@ class Moments(Task):
         classes = functional.pad(batch["targets"], (0, 1)).gather(1, owner).clamp(min=0)
         logits = output[..., :-2].float()
         wanted = functional.one_hot(classes, logits.shape[2]) * positive[..., None]
-        total = focal_loss(logits[mask], wanted[mask].float()).sum()
+        total = sigmoid_focal_loss(logits[mask], wanted[mask].float(), reduction="sum")
         total = total + distance_iou_loss(output[..., -2:][positive], extent[positive]).sum()
         if self.training:
             self.positives.lerp_(positive.sum().clamp(min=1).float(), 0.1)
@@ -103,12 +107,6 @@ def assign(levels: list[Nodes], spans: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return positive, owner, torch.stack([times - start, end - times], 2)
 
 
-def focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """The sigmoid focal loss of each logit, with alpha 0.25 and gamma 2."""
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    return (0.75 - 0.5 * targets) * (targets - logits.sigmoid()).square() * entropy
-
-
 def distance_iou_loss(predicted: Tensor, true: Tensor) -> Tensor:
     """1 - tIoU + (centre gap / enclosing length)², for extents `[N, 2]` about the same nodes."""
     overlap, enclosing = predicted.minimum(true).sum(1), predicted.maximum(true).sum(1)
@@ -127,7 +125,7 @@ def decode_moments(output: Tensor, levels: list[Nodes], end: float) -> list[Segm
         stop = (nodes.times[0, node] + rows[node, -1]).clamp(max=end)
         kept = (scores > MIN_SCORE) & (stop - start > MIN_SECONDS)
         found.append(torch.stack([start, stop, label, scores], 1)[kept])
-    table = torch.cat(found).double().cpu().numpy()
+    table = torch.cat(found).cpu().double().numpy()
     moments = [
         Segment(start, stop, int(label), score)
         for label in np.unique(table[:, 2])

@@ -6,6 +6,7 @@ prediction, and owns a neck, a head and a loss.
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from pov_prompts.temporal.config import Config, parts
 from pov_prompts.temporal.graph import Nodes, gather, span_mean
 from pov_prompts.temporal.layers import GatedConv, mlp
 from pov_prompts.temporal.samples import IGNORE, Sample, Video
+from pov_prompts.temporal.scripts import Scripts
 from pov_prompts.temporal.segments import Segment, labels_at, spans
 
 WINDOW = 16  # nodes in the samples that are cut out of a video
@@ -155,8 +157,31 @@ class Activity(Task):
         return (nodes.max() if self.config.system == "egopack" else nodes.mean())[:, None]
 
 
+def pauses(video: Video, node_seconds: float) -> list[tuple[int, int]]:
+    """Where to foresee from: each action but the first, and how many nodes end before it."""
+    cuts = [min(before.end, after.start) for before, after in pairwise(video.actions)]
+    counts = [int(cut / node_seconds + 1e-6) for cut in cuts]
+    return [(index, count) for index, count in enumerate(counts, 1) if count]
+
+
+class History(Segmentation):
+    """The `next` task with scripts: it recognises what has happened, and they say what follows."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.scripts = Scripts(config.scripts, len(config.actions))
+
+    def samples(self, x: Tensor, video: Video) -> list[Sample]:
+        # Whole videos mostly end in background, and a model that saw only those would expect it.
+        (whole,) = super().samples(x, video)
+        if not (cuts := [n for _, n in pauses(video, self.config.node_seconds) if n < len(x)]):
+            return [whole]
+        cut = cuts[int(torch.randint(len(cuts), ()))]
+        return [{k: v[part] for k, v in whole.items()} for part in (slice(cut), slice(cut, None))]
+
+
 class Next(Task):
-    """Future-node task: the actions that follow. The input is cut before any layer sees it."""
+    """The `next` task with future nodes. The input is cut before any layer sees it."""
 
     def new_head(self) -> nn.Module:
         classifier = self._classifier(self.config.width)
@@ -165,17 +190,12 @@ class Next(Task):
         return nn.Sequential(_FutureNodes(self.config.width, self.config.future), classifier)
 
     def samples(self, x: Tensor, video: Video) -> list[Sample]:
-        samples, targets = [], self.targets(video.actions)
-        ids = torch.tensor([action.label for action in self.config.numbered(video.actions)])
-        padded = functional.pad(targets, (0, 0, 0, self.config.future), value=IGNORE)
-        for index in range(1, len(targets)):
-            cut = min(video.actions[index - 1].end, video.actions[index].start)
-            if seen := int(cut / self.config.node_seconds + 1e-6):
-                ahead = padded[index : index + self.config.future]
-                samples.append(
-                    {"x": x[:seen][-WINDOW:], "targets": ahead, "last": ids[index - 1, None]}
-                )
-        return samples
+        future = self.config.future
+        padded = functional.pad(self.targets(video.actions), (0, 0, 0, future), value=IGNORE)
+        return [
+            {"x": x[:seen][-WINDOW:], "targets": padded[index : index + future]}
+            for index, seen in pauses(video, self.config.node_seconds)
+        ]
 
     def align(self, levels: list[Nodes], batch: Sample) -> Tensor:
         nodes = levels[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,9 +12,11 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.chunks import Chunks, collate_tasks
 from pov_prompts.temporal.config import Config, parts
 from pov_prompts.temporal.evaluation import evaluate
+from pov_prompts.temporal.extractors import shared_origin
 from pov_prompts.temporal.model import TemporalModel
 from pov_prompts.temporal.samples import Sample, Video
 from pov_prompts.training.loop import Objective, Schedule, fit
+from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
 
 __all__ = ["SCHEDULE", "evaluate", "new_model", "train"]
@@ -28,7 +31,7 @@ _NEEDS = {
     "boundary": "actions that start at least two nodes apart",
 }
 # What a new task may set for itself; the rest is fixed by the backbone that it inherits.
-_OWN = {"future", "fusion", "text_encoder", "thread_weight"}
+_OWN = {"future", "fusion", "scripts", "text_encoder", "thread_weight"}
 
 
 class MultiTask(Objective):
@@ -71,13 +74,24 @@ def new_model(
         "activities": sorted({video.activity for video in videos if video.activity is not None}),
         "text_size": max(0 if v.narrations is None else v.narrations.shape[1] for v in videos),
     }
-    for name, known in (("activity", "activities"), ("narration", "text_size")):
+    if "next" in tasks:
+        ids = {action: index for index, action in enumerate(actions, 1)}
+        scripts = [[ids[parts(action)] for action in video.actions] for video in videos]
+        labels["scripts"] = [script for script in scripts if len(script) > 1]
+    for name, known in (
+        ("activity", "activities"),
+        ("narration", "text_size"),
+        ("next", "scripts"),
+    ):
         if name in tasks and not labels[known]:
             raise InputError(f"The {name} task needs {_NEEDS[name]}.")
+    extractor, window = shared_origin([video.features for video in videos])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if source is None:
-            model = _fresh(videos, tasks, labels | settings)
+            stride = round(min(v.features.spacing for v in videos), 6) if window else None
+            origin = {"extractor": extractor, "window": window, "stride": stride, "signature": True}
+            model = _fresh(videos, tasks, labels | origin | settings)
         elif len(tasks) > 1:
             raise InputError(f"A backpack serves one new task at a time, not {listed(tasks)}.")
         elif fixed := [
@@ -85,6 +99,8 @@ def new_model(
         ]:
             raise InputError(f"The backpack's model fixes {listed(sorted(fixed))}. Leave that out.")
         else:
+            for video in videos:
+                source.check(video.features)
             model = source.for_new_task(tasks[0], backpack=backpack, **labels | settings)
         for name in tasks:
             if not any(model.task(name).samples(model.nodes(v.features), v) for v in videos):
@@ -103,7 +119,21 @@ def _fresh(videos: Sequence[Video], tasks: list[str], settings: dict[str, Any]) 
     rows = torch.cat([model.nodes(video.features).view(-1, size) for video in videos])
     model.centre.copy_(rows.mean(0))
     model.spread.copy_(rows.var(0, correction=0).mean().sqrt().clamp(min=1e-12))
+    if model.signature:
+        model.signature.fit([video.features for video in videos], model.centre)
     return model
+
+
+def placed(model: TemporalModel, runtime: Runtime) -> TemporalModel:
+    """Move `model` to the runtime's device, unless its backbone gives other numbers there."""
+    size = model.config.input_size * model.config.clips_per_node
+    x = torch.randn(1, 32, size, generator=torch.Generator().manual_seed(0))
+
+    def trial(device: torch.device) -> Tensor:
+        mask = torch.ones(x.shape[:2], dtype=torch.bool, device=device)
+        return model.encode({"x": x.to(device), "mask": mask})[0].x
+
+    return place(model, runtime, trial)
 
 
 def train(
@@ -113,12 +143,25 @@ def train(
     runtime: Runtime | None = None,
     *,
     augment: bool = True,
+    checkpoint: Path | None = None,
 ) -> list[float]:
-    """Train `model` in place, fill its backpack, and return each epoch's mean loss."""
+    """Train `model` in place, fill its backpack, and return each epoch's mean loss.
+
+    With `checkpoint`, that file holds the state after the latest epoch, and training goes on from
+    it if it is there.
+    """
     # Loading data must not touch the accelerator, so samples are cut by a copy on the CPU.
     items = Chunks(deepcopy(model).cpu(), videos, augment)
     runtime = runtime or Runtime("float32")
     title = "+".join(model.config.tasks)
-    losses = fit(MultiTask(model), items, schedule, runtime, title=title, collate=collate_tasks)
+    losses = fit(
+        MultiTask(placed(model, runtime)),
+        items,
+        schedule,
+        runtime,
+        title=title,
+        collate=collate_tasks,
+        checkpoint=checkpoint,
+    )
     model.pack(items.chunks)
     return losses

@@ -1,6 +1,7 @@
 """Synthetic feature videos of a fixed recipe, which small models learn in seconds."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from pov_prompts.temporal import Features, Segment, Video
 from pov_prompts.training.temporal import SCHEDULE, new_model, train
 from tests.clips import write_csv
 
+GTEA = Path(__file__).parents[3] / "shared/data/gtea"
 RECIPE = [("take", "cup"), ("open", "jar"), ("pour", "cup"), ("close", "jar")]
 RATE, CHANNELS = 4, 12
 SMALL = {"width": 24, "node_seconds": 0.5, "dropout": 0.0}

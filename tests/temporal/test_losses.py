@@ -3,11 +3,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.testing import assert_close
-from torchvision.ops import sigmoid_focal_loss
 
 from pov_prompts.temporal.graph import Nodes, pool
-from pov_prompts.temporal.moments import assign, distance_iou_loss, focal_loss, soft_nms
+from pov_prompts.temporal.moments import assign, distance_iou_loss, soft_nms
 from pov_prompts.temporal.narration import alignment_loss, thread_loss
 
 
@@ -44,11 +42,6 @@ def test_equal_sentences_are_not_each_others_negatives():
     arguments = unit(0.0, 25), unit(10.0, 10), torch.eye(2, dtype=torch.bool)
     assert alignment_loss(*arguments, torch.tensor([0, 0])) == 0
     assert alignment_loss(*arguments, torch.tensor([0, 1])) > 1
-
-
-def test_focal_loss_equals_torchvisions():
-    logits, targets = torch.linspace(-5, 5, 20), torch.arange(20.0) % 2
-    assert_close(focal_loss(logits, targets), sigmoid_focal_loss(logits, targets))
 
 
 def test_distance_iou_loss_by_hand():

@@ -18,6 +18,7 @@ NAMES = [" ".join(action) for action in RECIPE]
 CLASSIFYING = ["segmentation", "action", "boundary", "activity", "next", "order"]
 SHAPES = [
     {"system": "egopack"},
+    {"system": "egopack", "scripts": []},
     {"system": "hier-egopack", "levels": 3},
     {
         "system": "hier-egopack",
@@ -32,7 +33,7 @@ SHAPES = [
 
 @pytest.fixture(scope="module", params=["egopack", "hier-egopack"])
 def model(request):
-    return trained(CLASSIFYING, 70, system=request.param, levels=2)
+    return trained(CLASSIFYING, 70, system=request.param, levels=2, scripts=[])
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +122,7 @@ def test_anticipation_never_sees_what_it_foresees(model):
 
 
 def test_every_future_step_has_its_own_output():
-    model = new_model(TRAIN, ["next"], future=20, **SMALL).eval()
+    model = new_model(TRAIN, ["next"], future=20, scripts=[], **SMALL).eval()
     output = model("next", model.batch([{"x": model.nodes(TEST[0].features)}]))[0][0]
     assert torch.pdist(output).min() > 1e-2
 
@@ -195,8 +196,8 @@ def test_interactions_follow_their_formulas():
 
 
 @pytest.mark.parametrize("task", ["action", "next"])
-def test_a_new_task_trains_what_it_should_and_reads_the_prototypes(model, task, tmp_path):
-    new, flat = trained([task], 10, source=model), model.config.system == "egopack"
+def test_a_new_task_trains_what_it_should(model, task, tmp_path):
+    new, flat = trained([task], 2, source=model, scripts=[]), model.config.system == "egopack"
 
     def same(one, other):
         return all(map(torch.equal, one.parameters(), other.parameters()))
@@ -207,8 +208,21 @@ def test_a_new_task_trains_what_it_should_and_reads_the_prototypes(model, task, 
     temporal.save(new, tmp_path)
     loaded, question = temporal.load(tmp_path), (TEST[0].features, [(1, 3)])
     assert temporal.predict(loaded, *question) == temporal.predict(new, *question)
-    loaded.backpack.prototypes.neg_()
-    assert temporal.predict(loaded, *question) != temporal.predict(new, *question)
+
+
+@pytest.mark.parametrize("task", ["action", "next"])
+@pytest.mark.parametrize("system", ["egopack", "hier-egopack"])
+@torch.no_grad()
+def test_a_new_task_reads_the_prototypes(system, task):
+    source = new_model(TRAIN, ["segmentation"], system=system, **SMALL)
+    source.pack(TRAIN)
+    new = new_model(TRAIN, [task], source=source, scripts=[]).eval()
+    batch = new.batch(new.task(task).samples(new.nodes(TEST[0].features), TEST[0]))
+    outputs = []
+    for value in (1, -1):
+        new.backpack.prototypes.fill_(value)
+        outputs.append(new(task, batch)[0])
+    assert (outputs[0] - outputs[1]).abs().amax(2).min() > 1e-3
 
 
 def test_the_backbone_learns_through_the_new_neck_only(model):
@@ -250,7 +264,7 @@ def test_a_load_applies_everything_or_raises(hiero, tmp_path):
     document = json.loads((tmp_path / storage.CONFIG).read_text())
     huge = document | {"model": document["model"] | {"depth": 10**9}}
     for content, cause in [
-        (document | {"format_version": 2}, "format, 2"),
+        (document | {"format_version": 3}, "format, 3"),
         (huge, "depth"),
         ([], "sound"),
     ]:
