@@ -18,6 +18,7 @@ IDLE_SHARE = 0.1
 _ACTIVITY_SECONDS = 0.24
 _LONGEST_REPEAT = 0.15
 _BATCH = 32
+_FAINTEST = 0.25
 
 
 class Activity:
@@ -40,6 +41,11 @@ class Activity:
             self._times.append((then + time) / 2)
             self._amounts.append(math.sqrt(np.square(np.maximum(change - noise, 0)).mean()))
         self._last = (time, thumbnail)
+
+    @property
+    def still(self) -> bool:
+        """Whether under a second of all that was seen rises above noise."""
+        return sum(amount > _FAINTEST for amount in self._amounts) * _ACTIVITY_SECONDS < 1
 
     def idle(self, starts: Sequence[float] | np.ndarray, window: float) -> np.ndarray:
         """For each window, whether at least three quarters of it are next to still."""
@@ -79,8 +85,8 @@ class Motion:
     def trace(self, start: float) -> np.ndarray:
         """The trace from `start` on."""
         edges = np.arange(start - 0.5 / RATE, self.times[-1], 1 / RATE)
-        if len(edges) <= RATE:
-            return trace(np.zeros((1, 0)), [1], 1)
+        if self.activity.still:  # All that is left is the codec's pulse, which other videos share.
+            return np.zeros((0, 0))
         fresh = self._fresh()
         # Summed change is resampled, so that any frame rate, steady or not, gives the same curve.
         sums = [np.interp(edges, self.times[fresh], row.cumsum()[fresh]) for row in self.changes]

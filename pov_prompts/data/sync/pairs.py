@@ -45,13 +45,14 @@ def check_pairs(rows: Sequence[Row], teachers: Sequence[Row]) -> None:
             continue
         if clock := synchronise([ours, theirs])[1]:
             start, length = row.start or 0, (row.end or ours.end) - (row.start or 0)
-            gap = clock.shared(teacher.start or 0) - start
+            stated = teacher.start or 0
+            gap = clock.shared(stated) - start
             if abs(gap) > np.clip(length / 4, NOTICEABLE, 2):
                 raise InputError(
                     row.locate(
                         f"the rows of event {row.event!r} are {abs(gap):.1f} s apart, so they are "
                         f"no pair. By {clock.cue}, {start:g} s in {row.name} is "
-                        f"{clock.own(start):.2f} s in {teacher.name}, not {teacher.start or 0:g} s. "
+                        f"{clock.own(start):.2f} s in {teacher.name}, not {stated:g} s. "
                         "Correct the times (`pov-prompts sync` gives the offsets), or give the "
                         "videos as NAME=VIDEO in place of the manifest."
                     )
