@@ -15,6 +15,10 @@ THUMBNAIL = (32, 32)
 IDLE_SHARE = 0.1
 """A window is idle if it has under this share of its recording's typical motion."""
 
+CUT = 3.0
+"""At a cut, the picture changes this many times as much as just before and after."""
+
+_LEAST_CUT = 1.5
 _ACTIVITY_SECONDS = 0.24
 _LONGEST_REPEAT = 0.15
 _BATCH = 32
@@ -93,12 +97,21 @@ class Motion:
         speeds = [blurred(RATE * np.diff(row), 0.025) for row in sums]
         return trace(np.log(np.add(speeds, 0.5)), scales=(0.07, 0.2, 0.5), memory=0.2)
 
+    def cuts(self) -> np.ndarray:
+        """The times at which the picture jumps, as at an edit or between episodes in one file."""
+        around = np.maximum(*self._neighbours())
+        return self.times[self.changes[0] > np.maximum(CUT * around, _LEAST_CUT)]
+
     def _fresh(self) -> np.ndarray:
         """False for a frame that repeats the last amid motion, as when a frame rate was raised."""
+        return self.changes[0] >= 0.1 * np.minimum(*self._neighbours())
+
+    def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        """The largest change shortly before each frame, and shortly after it."""
         change = self.changes[0]
-        reach = max(1, round(_LONGEST_REPEAT * (len(change) - 1) / np.ptp(self.times)))
+        reach = max(1, round(_LONGEST_REPEAT * (len(change) - 1) / (np.ptp(self.times) or 1)))
         most = sliding_window_view(np.pad(change, reach), reach).max(1)
-        return change >= 0.1 * np.minimum(most[: len(change)], most[reach + 1 :])
+        return most[: len(change)], most[reach + 1 :]
 
 
 def _changes(thumbnails: np.ndarray) -> np.ndarray:
