@@ -10,6 +10,7 @@ import argparse
 import copy
 import tempfile
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -19,18 +20,22 @@ import torch
 from torch import Tensor
 
 from pov_prompts.data.manifest import read_manifest
-from pov_prompts.kernels.int8 import int8_layers
+from pov_prompts.kernels.int8 import Int8Layers
 from pov_prompts.runs.export import export_onnx
 from pov_prompts.runs.rows import label_ids
 from pov_prompts.runs.run import Run
-from pov_prompts.training.inference import classify
 
 BATCH = 8
 Engine = Callable[[Tensor], Tensor]
 
 
 def in_torch(
-    run: Run, *, half: bool = True, torchao: bool = False, compiled: bool = False
+    run: Run,
+    *,
+    half: bool = False,
+    int8: bool = False,
+    torchao: bool = False,
+    compiled: bool = False,
 ) -> Engine:
     model = copy.deepcopy(run.model).eval()
     if torchao:
@@ -38,11 +43,12 @@ def in_torch(
 
         for block in model.host.blocks:
             quantize_(block, Int8DynamicActivationInt8WeightConfig())
-    features = torch.compile(model.features) if compiled else model.features
+    both = torch.compile(model.features_and_logits) if compiled else model.features_and_logits
+    kernels = Int8Layers() if int8 else nullcontext()
 
     def logits(clips: Tensor) -> Tensor:
-        with torch.no_grad(), torch.autocast("cpu", enabled=half):
-            return classify(model, features(run.preprocessing(clips)))
+        with torch.no_grad(), torch.autocast("cpu", enabled=half), kernels:
+            return both(run.preprocessing(clips))[1]
 
     return logits
 
@@ -59,15 +65,17 @@ def in_onnxruntime(run: Run, *, int8: bool = False) -> Engine:
         if int8:
             model = onnx.load(path)
             del model.graph.value_info[:]  # The quantiser infers shapes again, and differently.
-            quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True)
+            quantize_dynamic(
+                model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+            )
         session = onnxruntime.InferenceSession(path, options)
     return lambda clips: torch.tensor(session.run(None, {"clips": clips.numpy()})[0])
 
 
 ENGINES = {
-    "float32": partial(in_torch, half=False),
-    "bfloat16": in_torch,
-    "int8": in_torch,
+    "float32": in_torch,
+    "bfloat16": partial(in_torch, half=True),
+    "int8": partial(in_torch, int8=True),
     "compiled": partial(in_torch, compiled=True),
     "torchao-int8": partial(in_torch, torchao=True),
     "onnx": in_onnxruntime,
@@ -82,15 +90,23 @@ if __name__ == "__main__":
     options = parser.parse_args()
     run, rows = options.run, options.manifest.rows
     batches = torch.stack([item["clip"] for item in run.clips(rows, cache_bytes=0)]).split(BATCH)
-    labels, reference = label_ids(rows, run.classes), None
-    print("| Engine | Speed over float32 | Top-1 | Labels changed |\n|---|---|---|---|")
-    for name in dict.fromkeys(["float32", *options.engines]):
-        engine = ENGINES[name](run)
-        with int8_layers() if name == "int8" else nullcontext():
-            engine(batches[0]), engine(batches[-1])
+    labels, names = label_ids(rows, run.classes), dict.fromkeys(["float32", *options.engines])
+    engines, setups, seconds, outputs = {}, {}, Counter(), defaultdict(list)
+    for name in names:
+        start = time.process_time()
+        engines[name] = ENGINES[name](run)
+        engines[name](batches[0]), engines[name](batches[-1])
+        setups[name] = time.process_time() - start
+    for batch in batches:  # In turn, so that a busy moment slows all alike.
+        for name, engine in engines.items():
             start = time.process_time()
-            found = torch.cat([engine(batch) for batch in batches]).argmax(1)
-        seconds = time.process_time() - start
-        usual, expected = reference = reference or (seconds, found)
+            outputs[name].append(engine(batch).argmax(1))
+            seconds[name] += time.process_time() - start
+    print("| Engine | Start | Speed | Top-1 | Labels changed |\n|---|---|---|---|---|")
+    for name in names:
+        found, expected = torch.cat(outputs[name]), torch.cat(outputs["float32"])
         top1, changed = (found == labels).float().mean(), (found != expected).sum()
-        print(f"| {name} | {usual / seconds:.2f}x | {top1:.1%} | {changed} of {len(rows)} |")
+        speed = seconds["float32"] / seconds[name]
+        print(
+            f"| {name} | {setups[name]:.0f} s | {speed:.2f}x | {top1:.1%} | {changed} of {len(rows)} |"
+        )

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from pov_prompts.kernels import machine
-from pov_prompts.kernels.int8 import int8_linear
+from pov_prompts.kernels.int8 import in_int8
 
 _X86 = torch.backends.mkl.is_available()
 _MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
@@ -94,7 +94,7 @@ def _onednn_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
     floats = (torch.float32, torch.bfloat16)
     if not all(type(t) in (Tensor, nn.Parameter) and t.dtype in floats for t in (x, weight)):
         return None
-    if not torch.backends.mkldnn.enabled or x.numel() * len(weight) < _FEWEST_PRODUCTS:
+    if in_int8() or not torch.backends.mkldnn.enabled or x.numel() * len(weight) < _FEWEST_PRODUCTS:
         return None
     if torch.is_autocast_enabled("cpu"):
         dtype = torch.get_autocast_dtype("cpu")
@@ -110,8 +110,6 @@ class _Redirect(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.linear and not kwargs and (dtype := _onednn_dtype(*args[:2])):
             x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-            if (output := int8_linear(x, weight, bias, dtype)) is not None:
-                return output
             return _Linear.apply(*(t if t is None else t.to(dtype) for t in (x, weight, bias)))
         if func is F.scaled_dot_product_attention and len(args) == 3:
             q, k, v = args
@@ -124,5 +122,8 @@ class _Redirect(TorchFunctionMode):
 
 
 def fast_kernels(tokens: Tensor) -> AbstractContextManager[Any]:
-    """A context for running layers on `tokens`. It does nothing off the CPU, or under tracing."""
-    return _Redirect() if machine.tuned_for(tokens) and not machine.is_traced() else nullcontext()
+    """A context for running layers on `tokens`. It does nothing where it would not gain."""
+    if not machine.tuned_for(tokens) or machine.is_traced():
+        return nullcontext()
+    half = tokens.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu")
+    return _Redirect() if half or _onednn_types() else nullcontext()

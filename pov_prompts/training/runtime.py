@@ -29,7 +29,7 @@ class Runtime:
         workers: Processes that load data beside this one. By default up to four with an
             accelerator and none without, where they would take cores from the model.
         device: `"auto"` for the best one, a name such as `"cuda:1"`, or a `torch.device`.
-        int8: Whether inference runs the linear layers in eight bits, which needs the CPU.
+        int8: Whether inference runs the linear layers in eight bits, which means the CPU.
     """
 
     def __init__(
@@ -42,12 +42,13 @@ class Runtime:
     ) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"Unknown precision {precision!r}. Choose from {listed(PRECISIONS)}.")
-        self.device, self.rank, self.world = find_device(device), 0, 1
+        self.device = find_device("cpu" if int8 and device == "auto" else device)
+        self.rank, self.world = 0, 1
         if any(int(os.environ.get(name) or 1) > 1 for name in _WORLD_SIZES):
             self._join(numbered=":" in str(device))
         on_cpu = self.device.type == "cpu"
         if int8 and not on_cpu:
-            raise InputError(f"--int8 runs on the CPU, not {self.device}. Add --device cpu.")
+            raise InputError(f"--int8 runs on the CPU, not {self.device}. Leave one of them out.")
         if precision == "auto":
             precision = "float32" if int8 else fastest_precision(self.device)
         self.precision, self.int8 = precision, int8

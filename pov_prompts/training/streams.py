@@ -1,0 +1,47 @@
+"""Running batches side by side on a CPU's cores, while the next ones are decoded.
+
+A core that has a batch to itself never waits for another, as it does inside each small operator.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from pov_prompts.kernels import machine
+
+MOST_STREAMS = 16  # Each holds a batch's tensors, and needs the interpreter between operators.
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def side_by_side(
+    function: Callable[[T], R], batches: Iterable[T], most: int
+) -> Generator[R, None, None]:
+    """`map(function, batches)`, in up to `most` threads that share out PyTorch's.
+
+    `batches` is read in the calling thread. `function` must itself turn off gradients, and enter
+    any other context that PyTorch keeps for each thread.
+    """
+    threads = torch.get_num_threads()
+    most = min(most, MOST_STREAMS) if machine.ENABLED else 1
+    streams = max((n for n in range(1, most + 1) if threads % n == 0), default=1)
+    if streams == 1:
+        yield from map(function, batches)
+        return
+    running: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(streams, initializer=torch.get_num_threads)  # Which applies it.
+    torch.set_num_threads(threads // streams)
+    try:
+        for batch in batches:
+            running.append(pool.submit(function, batch))
+            if len(running) > 2 * streams:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
