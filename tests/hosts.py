@@ -69,19 +69,29 @@ def timm_flat(name, **overrides):
 def transformers_model(name, **overrides):
     import transformers
 
+    settings = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
+    if name.startswith("VJEPA2"):
+        settings |= {
+            "crop_size": 32,
+            "frames_per_clip": 4,
+            "mlp_ratio": 2.0,
+            "num_pooler_layers": 1,
+        }
+        settings |= {"pred_hidden_size": 24, "pred_num_attention_heads": 2}
+        settings |= {"pred_num_hidden_layers": 1}
+    else:
+        settings |= {"image_size": 32, "intermediate_size": 64}
+    if name.startswith(("VideoMAE", "Vivit", "Timesformer")):
+        settings |= {"num_frames": 4}
+    settings |= {"tubelet_size": [2, 8, 8]} if name.startswith("Vivit") else {"patch_size": 8}
+    settings |= overrides
     model_class = getattr(transformers, name)
-    patches = {"tubelet_size": [2, 8, 8]} if name.startswith("Vivit") else {"patch_size": 8}
-    config = model_class.config_class(
-        image_size=32,
-        num_frames=4,
-        hidden_size=32,
-        num_hidden_layers=4,
-        num_attention_heads=2,
-        intermediate_size=64,
-        num_labels=CLASSES,
-        **patches | overrides,
-    )
-    return model_class(config), (4, 3, 32, 32)
+    if "vision_config" in model_class.config_class.sub_configs:
+        text = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        settings = {"vision_config": settings, "text_config": text}
+    config = model_class.config_class(num_labels=CLASSES, **settings)
+    is_video = settings.keys() & {"num_frames", "frames_per_clip"}
+    return model_class(config), (4, 3, 32, 32) if is_video else (3, 32, 32)
 
 
 vit, eva = partial(timm_flat, "VisionTransformer"), partial(timm_flat, "Eva", use_rot_pos_emb=True)
@@ -95,8 +105,19 @@ HOSTS = {
     "timm_eva": eva,
     "videomae": partial(transformers_model, "VideoMAEForVideoClassification"),
     "vivit": partial(transformers_model, "VivitForVideoClassification"),
+    "timesformer": partial(transformers_model, "TimesformerForVideoClassification"),
+    "vjepa2": partial(transformers_model, "VJEPA2ForVideoClassification"),
 }
-"""One of each family."""
+"""One of each family, but for the towers."""
+
+TOWERS = {
+    "vit": partial(transformers_model, "ViTForImageClassification"),
+    "dinov2": partial(transformers_model, "Dinov2Model"),
+    "dinov3": partial(transformers_model, "DINOv3ViTModel", num_register_tokens=2),
+    "clip": partial(transformers_model, "CLIPVisionModel"),
+    "siglip": partial(transformers_model, "SiglipVisionModel"),
+}
+"""transformers' image models."""
 
 MVIT_VARIANTS = {
     "torchvision_v2_uneven": partial(torchvision_mvit, True, frames=6, size=(40, 28)),
@@ -117,7 +138,8 @@ MVIT_VARIANTS = {
     "timm_mvit_max": partial(timm_mvit, mode="max", size=48),
 }
 
-VARIANTS = MVIT_VARIANTS | {
+VARIANTS = MVIT_VARIANTS | TOWERS
+VARIANTS |= {
     "pytorchvideo_headless": partial(pytorchvideo_mvit, head=None),
     "timm_mvit_tokens": partial(timm_mvit, num_classes=0, global_pool=""),
     "timm_vit_registers": partial(vit, reg_tokens=2, no_embed_class=True),
@@ -134,6 +156,18 @@ VARIANTS = MVIT_VARIANTS | {
     "videomae_first_token": partial(HOSTS["videomae"], use_mean_pooling=False),
     "videomae_headless": partial(transformers_model, "VideoMAEModel"),
     "vivit_headless": partial(transformers_model, "VivitModel"),
+    "videomae_pretraining": partial(transformers_model, "VideoMAEModel", use_mean_pooling=False),
+    "timesformer_headless": partial(transformers_model, "TimesformerModel"),
+    "timesformer_joint": partial(
+        transformers_model, "TimesformerModel", attention_type="joint_space_time"
+    ),
+    "vjepa2_headless": partial(transformers_model, "VJEPA2Model"),
+    "vit_headless": partial(transformers_model, "ViTModel"),
+    "dinov2_classifier": partial(transformers_model, "Dinov2ForImageClassification"),
+    "dinov2_registers": partial(transformers_model, "Dinov2WithRegistersForImageClassification"),
+    "clip_classifier": partial(transformers_model, "CLIPForImageClassification"),
+    "clip_projection": partial(transformers_model, "CLIPVisionModelWithProjection"),
+    "siglip_classifier": partial(transformers_model, "SiglipForImageClassification"),
 }
 
 

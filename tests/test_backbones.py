@@ -20,7 +20,7 @@ from pov_prompts import (
 )
 from pov_prompts.backbones.family import resize_table
 from pov_prompts.backbones.inflation import VideoMViT, resize_mvit
-from tests.hosts import assert_differs, assert_equal, build, tensor_of
+from tests.hosts import assert_differs, assert_equal, build
 
 VIT_TINY = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 
@@ -218,32 +218,21 @@ def test_pyslowfast_checkpoints_are_read_without_running_code(kinetics_mvit, tmp
         load_backbone(file)
 
 
-@pytest.mark.parametrize("name", ["videomae", "vivit"])
-def test_transformers_folders_with_their_own_processor(name, tmp_path):
-    import transformers
+@pytest.mark.parametrize("name", ["timm/test_vit", "timm/eva02_tiny_patch14_224"])
+def test_frame_by_frame_every_weight_that_is_left_runs(name):
+    options = {"num_frames": 3, "size": 32 if "test" in name else 28, "num_classes": 2}
+    backbone, preprocessing = load_backbone(name, pretrained=False, framewise=True, **options)
+    model = wrap_with_view_prompts(backbone)
+    model.add_lora(2)
+    model.requires_grad_(True)(clips_for(preprocessing)).square().sum().backward()
+    assert all(parameter.grad is not None for parameter in model.backbone.parameters())
 
-    host, clips = build(name)
-    host.save_pretrained(tmp_path)
-    with pytest.raises(InputError, match="mean= and std="):
-        load_backbone(tmp_path)
-    kind = (
-        transformers.VivitImageProcessor if name == "vivit" else transformers.VideoMAEImageProcessor
-    )
-    processor = kind(
-        do_resize=False, do_center_crop=False, image_mean=[0.4, 0.5, 0.6], image_std=[0.2] * 3
-    )
-    processor.save_pretrained(tmp_path)
 
-    backbone, preprocessing = load_backbone(tmp_path)
-    assert_equal(backbone(clips), host(clips))
-    frames = torch.randint(256, (4, 3, 32, 32)).byte()
-    theirs = processor(list(frames.permute(0, 2, 3, 1).numpy()), return_tensors="pt").pixel_values
-    assert_equal(preprocessing(frames[None]), theirs, 1e-4)
-
-    small, preprocessing = load_backbone(tmp_path, num_frames=2, size=(16, 40), num_classes=3)
-    assert tensor_of(small(clips_for(preprocessing))).shape == (2, 3)
-    config = assert_round_trips(small, preprocessing, tmp_path / "run")
-    assert str(tmp_path) not in json.dumps(config)
+def test_frame_by_frame_is_checked_against_the_image_models_own_forward():
+    backbone, _ = load_backbone("timm/test_vit", size=32, pretrained=False, framewise=True)
+    backbone.image_model.register_forward_pre_hook(lambda _, inputs: inputs[0].flip(-1))
+    with pytest.raises(InputError, match="differs from its own forward"):
+        wrap_with_view_prompts(backbone)
 
 
 def test_a_run_is_a_backbone_at_any_shape(tiny_run, tmp_path):

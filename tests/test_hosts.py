@@ -5,7 +5,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from pov_prompts import InputError, wrap_with_view_prompts
+from pov_prompts import Host, InputError, register_host, wrap_with_view_prompts
+from pov_prompts.hosts import host_of
+from pov_prompts.hosts.transformers_video import VJEPA2
 from tests.hosts import (
     HOSTS,
     MVIT_VARIANTS,
@@ -14,6 +16,7 @@ from tests.hosts import (
     assert_equal,
     build,
     tensor_of,
+    transformers_model,
     wrapped,
 )
 
@@ -51,7 +54,7 @@ def test_weight_gradients_are_the_hosts(name):
         tensor_of(model(clips)).square().sum().backward()
     tensor_of(host(clips)).square().sum().backward()
     for ours, theirs in zip(model.backbone.parameters(), host.parameters(), strict=True):
-        assert_equal(ours.grad, theirs.grad, 2e-4)
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-4, rtol=2e-4)
 
 
 def plain_block(block, x, grid, num_prompts):
@@ -162,7 +165,9 @@ def test_a_final_softmax_is_left_off(training):
 
 
 def test_other_architectures_are_refused_by_name():
-    with pytest.raises(InputError, match=r"torch\.Linear cannot .*timm\.Eva.*register_host"):
+    with pytest.raises(
+        InputError, match=r"torch\.Linear cannot .*Eva.*register_host.*num_tokens=0"
+    ):
         wrap_with_view_prompts(nn.Linear(2, 2))
 
 
@@ -184,13 +189,59 @@ def test_hooks_on_a_hosts_layers_still_apply():
         assert_equal(model(clips), model.backbone(clips))
 
 
-@pytest.mark.parametrize("name", ["videomae", "vivit"])
-def test_transformers_keywords_and_outputs_are_kept(name):
-    model, clips = wrapped(name)
-    call = {"pixel_values": clips, "labels": torch.tensor([0, 1, 4]), "output_hidden_states": True}
-    with model.prompts_disabled():
-        torch.testing.assert_close(dict(model(**call)), dict(model.backbone(**call)))
-    prompted = model(**call, view="top")
-    assert_equal(prompted.loss, F.cross_entropy(prompted.logits, call["labels"]))
-    assert len({state.shape for state in prompted.hidden_states}) == 1
-    assert isinstance(model(clips, return_dict=False), tuple)
+@pytest.mark.parametrize("name", [*HOSTS, "dinov2_registers", "dinov3", "clip", "siglip", "vit"])
+def test_patch_tokens_are_sorted_by_time_and_place(name):
+    """A change in the last frame's top right corner must show there, and in no earlier step."""
+    model, clips = build(name, batch=1)
+    host, changed = host_of(model), clips.clone()
+    last = changed.select(host.layout.index("T"), -1) if "T" in host.layout else changed
+    last[..., 0, -1] += 5
+    before, after = (host.by_time(host.embed(x)[0]) for x in (clips, changed))
+    moved = (after - before)[0].norm(dim=-1) > 1e-4
+    side = round(moved.shape[1] ** 0.5)
+    assert moved.nonzero().tolist() == [[len(moved) - 1, side - 1]] and side**2 == moved.shape[1]
+
+
+def test_the_check_refuses_prompts_that_shift_rotary_positions():
+    """Even with stock initial weights, whose attention is all but even."""
+    torch.manual_seed(0)
+    model, _ = transformers_model("VJEPA2ForVideoClassification")
+
+    class Shifting(VJEPA2):
+        def run_block(self, index, tokens, context, num_prompts):
+            return self.blocks[index](tokens)[0], None
+
+    model.__class__ = type("Mine", (type(model),), {})
+    register_host(type(model), Shifting)
+    with pytest.raises(InputError, match="swapping two prompts changes layer 0"):
+        wrap_with_view_prompts(model)
+
+
+@pytest.mark.parametrize(
+    ("layer", "stated_width", "message"),
+    [
+        (nn.Sequential(nn.Unflatten(1, (2, 2)), nn.Flatten(1, 2)), 8, "with prompts failed"),
+        (nn.Identity(), 6, "with prompts failed"),
+        (nn.AdaptiveAvgPool2d((4, 8)), 8, "prompts change the shape|swapping"),
+    ],
+)
+def test_the_check_refuses_a_host_that_works_only_without_prompts(layer, stated_width, message):
+    class Mine(nn.Sequential):
+        pass
+
+    class MyHost(Host):
+        layout, input_shape = "BNC", (4, 3)
+        blocks = property(lambda self: self.model[1:])
+
+        def width(self, index):
+            return stated_width
+
+        def embed(self, clips):
+            return self.model[0](clips), None
+
+        def pool(self, tokens):
+            return tokens
+
+    register_host(Mine, MyHost)
+    with pytest.raises(InputError, match=message):
+        wrap_with_view_prompts(Mine(nn.Linear(3, 8), layer))

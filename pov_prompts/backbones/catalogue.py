@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.errors import InputError, brief
 from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import read_json
 from pov_prompts._utils.hub import Source
@@ -96,16 +96,17 @@ def published(source: Source, statistics: Statistics | None, framewise: bool) ->
         )
     if source.is_local and Path(name).is_file():
         built = slowfast.read(Path(name))
-    elif (kind := (config := stated_config(source)).get("model_type")) == "dinov2":
+    elif timm_models.is_stock_dinov2(config := stated_config(source)):
         built = timm_models.from_dinov2(
             config, read_tensors(source.file("model.safetensors")), framewise
         )
-    elif kind in transformers_models.MODEL_TYPES:
-        built = transformers_models.read(source, statistics)
+    elif (kind := str(config.get("model_type"))) in transformers_models.MODEL_TYPES:
+        built = transformers_models.read(source, kind, statistics)
     else:
         raise InputError(
-            f"{name} holds a {kind!r} model. A folder or repository must hold a pov-prompts run, "
-            "a VideoMAE, a ViViT or a DINOv2."
+            f"{name} holds a {brief(kind)!r} model. A folder or repository must hold a pov-prompts "
+            f"run, or one of transformers' {', '.join(transformers_models.MODEL_TYPES)}. Load any "
+            "other model yourself, and wrap it with num_tokens=0."
         )
     return built, base_at(built, source)
 

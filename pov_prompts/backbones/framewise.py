@@ -1,5 +1,6 @@
 """Making a video model of an image model, with no change to what its weights see."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +10,29 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones.family import MAX_CLIP_TOKENS, Built, check_tokens, tubelet_grid
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.hosts import Host, host_of
+from pov_prompts.hosts.base import replace_module
 from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.hosts.probe import verify
 from pov_prompts.method.pooling import COSINES
 
 DEFAULT_FRAMES = 8
 DEFAULT_PATCHES = 8
 """On each side of a frame, unless a size is asked for."""
+
+_AFTER_THE_LAYERS = re.compile(
+    r"(vision_model\.)?(norm|fc_norm|layernorm|post_layernorm|attn_pool|pooler|head)"
+)
+
+
+def _cut_after(image_model: Any, last: int) -> None:
+    """Remove what would never run, for DDP wants a gradient for every weight that trains."""
+    blocks: Any = host_of(image_model).blocks
+    del blocks[last + 1 :]
+    for path, module in list(image_model.named_modules()):
+        if _AFTER_THE_LAYERS.fullmatch(path):
+            replace_module(image_model, path, nn.Identity())
+        if hasattr(module, "mask_token"):
+            module.mask_token = None
 
 
 class FramewiseVideo(nn.Module):
@@ -24,6 +40,10 @@ class FramewiseVideo(nn.Module):
 
     def __init__(self, image_model: nn.Module) -> None:
         super().__init__()
+        whole = host_of(image_model)
+        self.tapped_layers = whole.tapped_layers
+        self.stage_starts = [i for i in whole.stage_starts() if i <= self.tapped_layers[-1]]
+        _cut_after(image_model, self.tapped_layers[-1])
         self.image_model = image_model
         self.head: nn.Module = nn.Identity()
         self.clip_shape = (1, 1, 1)
@@ -41,24 +61,23 @@ def framewise(
     architecture: str,
     statistics: tuple[Any, Any],
     patch: int,
-    resize_image_model: Callable[[Any, tuple[int, int]], None],
+    resize_image_model: Callable[[Any, tuple[int, int]], None] | None,
     options: dict[str, Any] | None = None,
 ) -> Built:
     """Put an image model that has a host under a temporal head.
 
     Args:
         patch: The side of a patch. Frames must be a whole number of them.
-        resize_image_model: Refits it, in place, to a height and width.
+        resize_image_model: Refits it, in place, to a height and width; None if it takes any.
     """
 
     def resize(video: FramewiseVideo, shape: tuple[int, int, int]) -> None:
         if shape[0] < COSINES:
             raise InputError(f"The temporal head needs {COSINES} frames or more, not {shape[0]}.")
         check_tokens(tubelet_grid(shape, (1, patch, patch)), 16 * MAX_CLIP_TOKENS)
-        resize_image_model(video.image_model, shape[1:])
+        if resize_image_model is not None:
+            resize_image_model(video.image_model, shape[1:])
         video.clip_shape = shape
-        video.image_host.prepare()
-        verify(host_of(video.image_model.eval()))
 
     size = (DEFAULT_PATCHES * patch,) * 2
     preprocessing = Preprocessing(DEFAULT_FRAMES, size, *statistics)

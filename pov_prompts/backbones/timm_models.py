@@ -79,11 +79,17 @@ def build(name: str, pretrained: bool, by_frame: bool = False) -> Built:
         raise InputError(f"timm could not build {name!r}: {error}") from error
 
 
+def is_stock_dinov2(config: Mapping[str, Any]) -> bool:
+    """Whether a transformers config is of the small, base or large DINOv2, with no classifier."""
+    keys = ("model_type", "patch_size", "image_size", "hidden_size", "num_hidden_layers")
+    stock = [("dinov2", 14, 518, width, 24 if width == 1024 else 12) for width in _DINOV2_SIZES]
+    bare = config.get("architectures", ["Dinov2Model"]) == ["Dinov2Model"]
+    return bare and tuple(map(config.get, keys)) in stock
+
+
 def from_dinov2(config: Mapping[str, Any], state: Mapping[str, Tensor], by_frame: bool) -> Built:
     import timm
 
-    if config["hidden_size"] not in _DINOV2_SIZES:
-        raise InputError("Load this size of DINOv2 by its timm name, timm/vit_*_patch14_dinov2.")
     name = f"vit_{_DINOV2_SIZES[config['hidden_size']]}_patch14_dinov2"
     tensors = {}
     for key, tensor in state.items():

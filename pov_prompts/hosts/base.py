@@ -36,10 +36,20 @@ class Host(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
+    @classmethod
+    def variant(cls, model: Any) -> "type[Host]":
+        """The host for this very model, where its class alone does not settle that."""
+        return cls
+
     @property
     @abstractmethod
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one input, without the batch axis."""
+
+    @property
+    def trial_shape(self) -> tuple[int, ...]:
+        """The shape that the check at wrapping runs. A smaller one that it accepts saves time."""
+        return self.input_shape
 
     @property
     @abstractmethod
@@ -131,6 +141,15 @@ class Host(ABC):
     def reference(self, clips: Tensor) -> Any:
         """The model's own output, short of any final softmax, to check `output` against."""
         return self.model(clips)
+
+    def logits_within(self, inputs: Any) -> Tensor:
+        """What the classifier gives during the model's own forward, whatever follows it."""
+        if self.classifier is None:
+            return self.model(inputs)
+        logits: list[Tensor] = []
+        with self.classifier.register_forward_hook(lambda _, __, output: logits.append(output)):
+            self.model(inputs)
+        return logits[0]
 
     def prepare(self) -> None:  # noqa: B027
         """Change any setting that prompts or LoRA need. The model's output must stay the same."""

@@ -1,6 +1,7 @@
 """An image model that stays one: it runs frame by frame, under a small temporal head."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +14,12 @@ from pov_prompts.method.pooling import folded
 MAX_FEATURES = 17_280
 
 
+def _frames(clips: Tensor) -> Tensor:
+    return clips.transpose(1, 2).flatten(0, 1)
+
+
 class Framewise(Host):
-    """Each frame is a row of tokens. Layers after the last one that the head reads never run."""
+    """Each frame is a row of tokens. The image model ends at the last layer that the head reads."""
 
     classifier_name = "head"
 
@@ -28,23 +33,23 @@ class Framewise(Host):
 
     @property
     def tapped_layers(self) -> list[int]:
-        return self.image.tapped_layers
+        return self.model.tapped_layers
 
     @property
     def blocks(self) -> Sequence[Any]:
-        return list(self.image.blocks)[: self.tapped_layers[-1] + 1]
+        return self.image.blocks
 
     def width(self, index: int) -> int:
         return self.image.width(index)
 
     def stage_starts(self) -> list[int]:
-        return [index for index in self.image.stage_starts() if index < len(self.blocks)]
+        return self.model.stage_starts
 
     def prepare(self) -> None:
         self.image.prepare()
 
     def embed(self, clips: Tensor) -> tuple[Tensor, Any]:
-        return self.image.embed(clips.transpose(1, 2).flatten(0, 1))
+        return self.image.embed(_frames(clips))
 
     def run_block(
         self, index: int, tokens: Tensor, context: Any, num_prompts: int
@@ -68,3 +73,17 @@ class Framewise(Host):
         if options:
             raise TypeError(f"A frame-by-frame model takes no {', '.join(options)}.")
         return self.read(layers, clips)[1]
+
+    def reference(self, clips: Tensor) -> Tensor:
+        """The head's output for the tokens that the image model's own forward makes."""
+        seen = Layers()
+
+        def tap(_: Any, __: Any, output: Any) -> None:
+            seen.taps.append(output if isinstance(output, Tensor) else output[0])
+
+        with ExitStack() as hooks:
+            for index in self.tapped_layers:
+                hooks.enter_context(self.blocks[index].register_forward_hook(tap))
+            self.image.reference(_frames(clips))
+        features = folded(self.descriptors(seen), MAX_FEATURES)
+        return self.model.head(features.to(next(self.model.head.parameters(), features).dtype))

@@ -50,6 +50,7 @@ class Layers:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
         bottlenecks: For each layer, if any, the pair of matrices that `apply_bottleneck` takes.
         passes: How many times the batch goes through, side by side, after one run of the stem.
+        rows: For each row of the output, the clip that it shows, of `batch_size` clips.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
         tapped: The layers whose tokens a head reads. With any, no token is left out.
@@ -63,6 +64,8 @@ class Layers:
     token_dropout: float = 0.0
     tapped: Collection[int] = ()
     taps: list[Tensor] = field(default_factory=list)
+    rows: Tensor | None = None
+    batch_size: int = 1
 
     def __call__(
         self, host: Blocks, tokens: Tensor, context: Any, trace: list[Tensor] | None = None
@@ -77,6 +80,9 @@ class Layers:
         for index in range(len(host.blocks)):
             if index == shared and self.passes > 1:
                 tokens = tokens.repeat(self.passes, 1, 1)
+            if index == shared and self.rows is not None:
+                by_clip = tokens.unflatten(0, (self.batch_size, -1))
+                tokens = by_clip.index_select(0, self.rows).flatten(0, 1)
             if index in self.prompts:
                 new = _for_each_row(self.prompts[index].to(tokens.dtype), tokens)
                 tokens, num_prompts = torch.cat([new, tokens[:, num_prompts:]], 1), new.shape[1]

@@ -85,9 +85,4 @@ class PytorchvideoMViT(MViTHost):
         return _through(tokens, self.model.head, "sequence_pool", "dropout")
 
     def reference(self, clips: Tensor) -> Tensor:
-        if self.classifier is None:
-            return self.model(clips)
-        logits: list[Tensor] = []
-        with self.classifier.register_forward_hook(lambda _, __, output: logits.append(output)):
-            self.model(clips)
-        return logits[0]
+        return self.logits_within(clips)

@@ -6,14 +6,17 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.hosts.pytorchvideo_mvit import PytorchvideoMViT
+from pov_prompts.hosts.slowfast_mvit import SlowFastMViT
 from pov_prompts.hosts.timm_mvit import TimmMViT, TimmVideoMViT
 from pov_prompts.hosts.timm_vit import TimmEva, TimmViT
 from pov_prompts.hosts.torchvision_mvit import TorchvisionMViT
-from pov_prompts.hosts.transformers_video import VideoMAE, ViViT
+from pov_prompts.hosts.transformers_image import CLIP, DINOv2, DINOv3, SigLIP, ViT
+from pov_prompts.hosts.transformers_video import VJEPA2, TimeSformer, VideoMAE, ViViT
 
 _HOSTS: dict[str | type, type[Host]] = {
     "torchvision.MViT": TorchvisionMViT,
     "pytorchvideo.MultiscaleVisionTransformers": PytorchvideoMViT,
+    "slowfast.MViT": SlowFastMViT,
     "timm.MultiScaleVit": TimmMViT,
     "timm.VisionTransformer": TimmViT,
     "timm.Eva": TimmEva,
@@ -21,9 +24,32 @@ _HOSTS: dict[str | type, type[Host]] = {
     "transformers.VideoMAEModel": VideoMAE,
     "transformers.VivitForVideoClassification": ViViT,
     "transformers.VivitModel": ViViT,
+    "transformers.TimesformerForVideoClassification": TimeSformer,
+    "transformers.TimesformerModel": TimeSformer,
+    "transformers.VJEPA2ForVideoClassification": VJEPA2,
+    "transformers.VJEPA2Model": VJEPA2,
+    "transformers.ViTForImageClassification": ViT,
+    "transformers.ViTModel": ViT,
+    "transformers.Dinov2ForImageClassification": DINOv2,
+    "transformers.Dinov2Model": DINOv2,
+    "transformers.Dinov2WithRegistersForImageClassification": DINOv2,
+    "transformers.Dinov2WithRegistersModel": DINOv2,
+    "transformers.DINOv3ViTModel": DINOv3,
+    "transformers.CLIPForImageClassification": CLIP,
+    "transformers.CLIPVisionModel": CLIP,
+    "transformers.CLIPVisionModelWithProjection": CLIP,
+    "transformers.CLIPVisionTransformer": CLIP,
+    "transformers.SiglipForImageClassification": SigLIP,
+    "transformers.SiglipVisionModel": SigLIP,
+    "transformers.SiglipVisionTransformer": SigLIP,
     "pov_prompts.FramewiseVideo": Framewise,
     "pov_prompts.VideoMViT": TimmVideoMViT,
 }
+_FAMILIES = (
+    "the MViTs of torchvision, pytorchvideo, PySlowFast and timm; timm's VisionTransformer and "
+    "Eva; and transformers' VideoMAE, ViViT, TimeSformer, V-JEPA 2, ViT, DINOv2, DINOv3 and the "
+    "vision towers of CLIP and SigLIP"
+)
 
 
 def _name(model_class: type) -> str:
@@ -45,12 +71,12 @@ def host_type_of(model: nn.Module) -> type[Host]:
     model_class = type(without_peft(model))
     for ancestor in model_class.__mro__:
         if host := _HOSTS.get(ancestor) or _HOSTS.get(_name(ancestor)):
-            return host
-    known = ", ".join(key if isinstance(key, str) else _name(key) for key in _HOSTS)
+            return host.variant(without_peft(model))
     raise InputError(
-        f"{_name(model_class)} cannot take view prompts. These can: {known}. If one of them is "
+        f"{_name(model_class)} cannot take view prompts. These can: {_FAMILIES}. If one of them is "
         "inside your model, wrap that part, before any torch.compile or DDP. To add a family, "
-        "subclass pov_prompts.Host and call pov_prompts.register_host."
+        "subclass pov_prompts.Host and call pov_prompts.register_host. Or give any model views "
+        "without prompts: wrap_with_view_prompts(model, num_tokens=0)."
     )
 
 

@@ -11,7 +11,7 @@ from pov_prompts.hosts.pooling.host import MViTHost, grid_after
 from pov_prompts.hosts.pooling.relative import Grid, RelativePositions
 
 
-def _offsets(queries: int, keys: int) -> Tensor:
+def offsets(queries: int, keys: int) -> Tensor:
     q_step, k_step = max(keys / queries, 1.0), max(queries / keys, 1.0)
     apart = torch.arange(queries)[:, None] * q_step - torch.arange(keys) * k_step
     return (apart + (keys - 1) * k_step).long()
@@ -62,7 +62,7 @@ class TimmMViT(MViTHost):
         return self.model.patch_embed(clips)
 
     def positions(self, attn: Any) -> RelativePositions:
-        return RelativePositions((attn.rel_pos_h, attn.rel_pos_w), _offsets, False)
+        return RelativePositions((attn.rel_pos_h, attn.rel_pos_w), offsets, False)
 
     def parts(self, block: Any) -> PoolingBlock:
         attn = block.attn
@@ -104,4 +104,4 @@ class TimmVideoMViT(TimmMViT):
         return self.model.patch_embed(clips), self.grid
 
     def positions(self, attn: Any) -> RelativePositions:
-        return RelativePositions((attn.rel_pos_t, attn.rel_pos_h, attn.rel_pos_w), _offsets, True)
+        return RelativePositions((attn.rel_pos_t, attn.rel_pos_h, attn.rel_pos_w), offsets, True)

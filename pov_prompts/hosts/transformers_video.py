@@ -1,121 +1,171 @@
-"""transformers' VideoMAE and ViViT, with or without a classifier."""
+"""transformers' VideoMAE, ViViT, TimeSformer and V-JEPA 2, with or without a classifier."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
-from pov_prompts.hosts.layers import Layers
+from pov_prompts.hosts.transformers_base import TransformersHost
 
 
-class _Transformers(Host):
+class _Video(TransformersHost):
     layout = "BTCHW"
-
-    @property
-    def classifier_name(self) -> str | None:  # type: ignore[override]
-        return "classifier" if hasattr(self.model, "classifier") else None
-
-    @property
-    def body(self) -> Any:
-        return self.model.base_model
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         config, size = self.model.config, self.body.embeddings.patch_embeddings.image_size
         return (config.num_frames, config.num_channels, *size)
 
-    def width(self, index: int) -> int:
-        return self.model.config.hidden_size
 
-    def set_classifier(self, classifier: nn.Module) -> None:
-        super().set_classifier(classifier)
-        self.model.num_labels = self.model.config.num_labels = getattr(
-            classifier, "out_features", 0
-        )
+class _CallingAttention(nn.Module):
+    """Takes the place of transformers 4's VideoMAE attention, which bypasses any LoRA."""
 
-    def normed(self, tokens: Tensor) -> Tensor:
-        return tokens if self.body.layernorm is None else self.body.layernorm(tokens)
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.query, self.key, self.value = stock.query, stock.key, stock.value
+        self.q_bias, self.v_bias = stock.q_bias, stock.v_bias
+        self.num_heads, self.dropout = stock.num_attention_heads, stock.dropout_prob
+        self.training = stock.training
 
-    @abstractmethod
-    def headless_output(self, tokens: Tensor, hidden_states: Any) -> Any: ...
-
-    def call(
-        self,
-        layers: Layers,
-        clips: Tensor,
-        *,
-        labels: Tensor | None = None,
-        output_hidden_states: bool | None = None,
-        output_attentions: bool | None = None,
-        return_dict: bool | None = None,
-        num_items_in_batch: Any = None,
-        **stem_options: Any,
-    ) -> Any:
-        from transformers.modeling_outputs import ImageClassifierOutput
-
-        config = self.model.config
-        if output_attentions:
-            raise ValueError("A model with view prompts does not give attention maps.")
-        if not stem_options.get("interpolate_pos_encoding"):
-            self.check(clips)
-        tokens, _ = self.embed(clips, **stem_options)
-        tracing = (
-            config.output_hidden_states if output_hidden_states is None else output_hidden_states
-        )
-        trace = [tokens] if tracing else None
-        tokens = layers(self, tokens, None, trace)
-        hidden_states = None if trace is None else tuple(trace)
-        if self.classifier is None:
-            output = self.headless_output(self.normed(tokens), hidden_states)
-        else:
-            logits, loss = self.output(tokens), None
-            if labels is not None:
-                loss = self.model.loss_function(
-                    labels, logits, config, num_items_in_batch=num_items_in_batch
-                )
-            output = ImageClassifierOutput(loss=loss, logits=logits, hidden_states=hidden_states)
-        as_object = config.return_dict if return_dict is None else return_dict
-        return output if as_object else output.to_tuple()
+    def forward(self, tokens: Tensor, head_mask: None = None) -> tuple[Tensor, None]:
+        q, k, v = self.query(tokens), self.key(tokens), self.value(tokens)
+        if self.q_bias is not None:
+            q, v = q + self.q_bias.to(q.dtype), v + self.v_bias.to(v.dtype)
+        q, k, v = (x.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for x in (q, k, v))
+        mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout * self.training)
+        return mixed.transpose(1, 2).flatten(2), None
 
 
-class VideoMAE(_Transformers):
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.body.encoder.layer
+class VideoMAE(_Video):
+    """It has no class token. Without `use_mean_pooling`, a classifier reads the first patch."""
+
+    @classmethod
+    def variant(cls, model: Any) -> type[Host]:
+        reads_first = getattr(model, "fc_norm", True) is None
+        return VideoMAE if model.config.use_mean_pooling or reads_first else PretrainingVideoMAE
+
+    def prepare(self) -> None:
+        for block in self.blocks:
+            attention = block.attention.attention
+            if hasattr(attention, "q_bias") and not isinstance(attention, _CallingAttention):
+                projections = (attention.query, attention.key, attention.value)
+                if not all(isinstance(layer, nn.Linear) for layer in projections):
+                    block.attention.attention = _CallingAttention(attention)
 
     def embed(self, clips: Tensor, bool_masked_pos: Tensor | None = None) -> tuple[Tensor, None]:
+        self.prepare()  # peft can add its layers at any time.
         return self.body.embeddings(clips, bool_masked_pos), None
 
     def pool(self, tokens: Tensor) -> Tensor:
         if not self.model.config.use_mean_pooling:
-            return self.normed(tokens[:, 0])
+            return super().pool(tokens)
         return tokens.mean(1) if self.classifier is None else self.model.fc_norm(tokens.mean(1))
 
-    def headless_output(self, tokens: Tensor, hidden_states: Any) -> Any:
-        from transformers.modeling_outputs import BaseModelOutput
 
-        return BaseModelOutput(last_hidden_state=tokens, hidden_states=hidden_states)
+class PretrainingVideoMAE(VideoMAE):
+    """No classifier was ever trained on its first patch, so its feature is the mean of all."""
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        return self.normed(tokens).mean(1)
 
 
-class ViViT(_Transformers):
+class ViViT(_Video):
     num_prefix_tokens = 1
-
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.body.layers
 
     def embed(self, clips: Tensor, interpolate_pos_encoding: bool = False) -> tuple[Tensor, None]:
         return self.body.embeddings(clips, interpolate_pos_encoding), None
 
+
+class TimeSformer(_Video):
+    """Patches come place by place, each with all its frames. Prompts act as class tokens do."""
+
+    num_prefix_tokens = 1
+
+    def embed(self, clips: Tensor) -> tuple[Tensor, None]:
+        if self.model.config.attention_type == "space_only":
+            raise InputError("With 'space_only' attention, TimeSformer has no output for a clip.")
+        return self.body.embeddings(clips), None
+
+    def by_time(self, tokens: Tensor) -> Tensor:
+        return tokens[:, 1:].unflatten(1, (-1, self.model.config.num_frames)).transpose(1, 2)
+
+    def run_block(
+        self, index: int, tokens: Tensor, context: None, num_prompts: int
+    ) -> tuple[Tensor, None]:
+        """Tokens with no place sit out attention over time, and join each frame's over space."""
+        block, frames = self.blocks[index], self.model.config.num_frames
+        if block.attention_type != "divided_space_time":
+            return super().run_block(index, tokens, context, num_prompts)
+
+        def attend(attention: Any, norm: Any, groups: Tensor) -> Tensor:
+            return block.drop_path(attention(norm(groups.flatten(0, 1)))[0]).view(groups.shape)
+
+        count = num_prompts + 1
+        front, by_place = tokens[:, :count], tokens[:, count:].unflatten(1, (-1, frames))
+        over_time = attend(block.temporal_attention, block.temporal_layernorm, by_place)
+        by_place = by_place + block.temporal_dense(over_time)
+        by_frame = torch.cat(
+            [front[:, None].expand(-1, frames, -1, -1), by_place.transpose(1, 2)], 2
+        )
+        over_space = attend(block.attention, block.layernorm_before, by_frame)
+        front = front + over_space[:, :, :count].mean(1)
+        by_place = by_place + over_space[:, :, count:].transpose(1, 2)
+        tokens = torch.cat([front, by_place.flatten(1, 2)], 1)
+        mlp = block.output(block.intermediate(block.layernorm_after(tokens)))
+        return tokens + block.drop_path(mlp), None
+
+
+class VJEPA2(TransformersHost):
+    """It takes any number of frames, but its rotary positions assume square ones of its size."""
+
+    layout = "BTCHW"
+
+    @property
+    def body(self) -> Any:
+        return self.model.base_model.encoder
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        config = self.model.config
+        return (config.frames_per_clip, config.in_chans, config.crop_size, config.crop_size)
+
+    @property
+    def trial_shape(self) -> tuple[int, ...]:
+        return (2 * self.model.config.tubelet_size, *self.input_shape[1:])
+
+    def accepts(self, shape: Any) -> bool:
+        frames = shape[0]  # It repeats a single frame, but would drop the last of an odd number.
+        whole = frames == 1 or frames % self.model.config.tubelet_size == 0
+        return whole and tuple(shape[1:]) == self.input_shape[1:]
+
+    def embed(self, clips: Tensor, skip_predictor: bool = True) -> tuple[Tensor, None]:
+        if not skip_predictor:
+            raise ValueError("A model with view prompts does not run V-JEPA 2's predictor.")
+        return self.body.embeddings(clips), None
+
+    def run_block(
+        self, index: int, tokens: Tensor, context: None, num_prompts: int
+    ) -> tuple[Tensor, None]:
+        """The patches keep their positions. Prompts get position 0, which rotates nothing."""
+        positions = torch.arange(-num_prompts, tokens.shape[1] - num_prompts, device=tokens.device)
+        return self.blocks[index](tokens, positions.clamp(min=0)[None])[0], None
+
+    def by_time(self, tokens: Tensor) -> Tensor:
+        config = self.model.config
+        return tokens.unflatten(1, (-1, (config.crop_size // config.patch_size) ** 2))
+
     def pool(self, tokens: Tensor) -> Tensor:
-        return self.normed(tokens[:, 0])
+        tokens = self.normed(tokens)
+        return tokens.mean(1) if self.classifier is None else self.model.pooler(tokens)
+
+    def reference(self, clips: Tensor) -> Any:
+        return self.model(clips, **({"skip_predictor": True} if self.classifier is None else {}))
 
     def headless_output(self, tokens: Tensor, hidden_states: Any) -> Any:
-        from transformers.modeling_outputs import BaseModelOutputWithPooling
+        from transformers.models.vjepa2.modeling_vjepa2 import VJEPA2WithMaskedInputModelOutput
 
-        pooled = None if self.body.pooler is None else self.body.pooler(tokens)
-        return BaseModelOutputWithPooling(
-            last_hidden_state=tokens, pooler_output=pooled, hidden_states=hidden_states
-        )
+        tokens = self.normed(tokens)
+        return VJEPA2WithMaskedInputModelOutput(tokens, tokens, hidden_states)

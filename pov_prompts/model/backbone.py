@@ -37,15 +37,17 @@ def load_backbone(
 
     Args:
         name: `mvit-tiny`; `torchvision/...`, `pytorchvideo/...` or `timm/...`; a folder or Hub
-            repository with a run, a VideoMAE, a ViViT or a DINOv2; or a PySlowFast checkpoint.
+            repository with a run or a transformers model; or a PySlowFast checkpoint.
         num_frames: By default the model's own. Position tables are resized to fit.
         size: Height and width; likewise.
-        num_classes: If the head has another size, a new one takes its place.
+        num_classes: If the head has another size, or is random, a new one takes its place,
+            which trains after wrapping.
         mean: For pixels scaled to 0-1. Needed only if the source does not state it.
         std: Likewise.
         pretrained: False gives a library's architecture with random weights.
-        framewise: Run an image model on each frame, under a temporal head, in place of inflating
-            it. That suits one that stays frozen. A video model is not affected.
+        framewise: Run an image ViT on each frame, under a temporal head, in place of inflating it.
+            That suits one that stays frozen. Video models and MViTs are not affected, and
+            transformers' image towers, but for the stock DINOv2s, always run this way.
         **hub_options: `revision`, `token`, `subfolder` and `local_files_only`.
     """
     if (mean is None) != (std is None):
@@ -70,7 +72,8 @@ def load_backbone(
     if snapshot and built.preprocessing != own:  # A run's base cannot give the refitted weights.
         base, snapshot = Base(built.architecture, built.options), None
     snapshot, host = snapshot or Snapshot.of(named_weights(built.model)), host_of(built.model)
-    if num_classes is not None and num_classes != count_classes(host):
+    is_random = not pretrained or source.location == catalogue.TINY
+    if num_classes is not None and (is_random or num_classes != count_classes(host)):
         new_classifier(host, num_classes)
         built.classes = None
     built.note_origin(base, snapshot)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from torch import nn
+
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.hub import Source
 from pov_prompts._utils.tensors import read_tensors
@@ -9,10 +11,27 @@ from pov_prompts.adapters.config import AdapterConfig
 from pov_prompts.adapters.folder import BACKBONE
 from pov_prompts.backbones import catalogue
 from pov_prompts.backbones.family import Built
+from pov_prompts.backbones.weights.names import share_weights
+from pov_prompts.hosts.registry import host_type_of, without_peft
 
 
 def holds_adapter(source: Source) -> bool:
     return "format_version" in catalogue.stated_config(source)
+
+
+def pooling_as_stored(backbone: nn.Module, config: AdapterConfig) -> nn.Module:
+    """`backbone`, or a twin of a VideoMAE that pools its tokens as it did for this adapter.
+
+    The same weights serve a mean and a first patch, so no fingerprint tells the two apart.
+    """
+    hosts = {"VideoMAE": None, "PretrainingVideoMAE": nn.Identity()}
+    stated = getattr(without_peft(backbone), "config", None)
+    if config.host not in hosts or getattr(stated, "use_mean_pooling", True):
+        return backbone
+    if host_type_of(backbone).__name__ != config.host:
+        backbone = share_weights(backbone)
+        without_peft(backbone).fc_norm = hosts[config.host]  # type: ignore[assignment]
+    return backbone
 
 
 def stored_base(config: AdapterConfig, source: Source) -> Built:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.backbones.weights.lora import inject_lora, lora_scales
-from pov_prompts.backbones.weights.names import named_weights
+from pov_prompts.backbones.weights.names import named_layers, named_weights
+from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import Host, host_of
 from pov_prompts.hosts.layers import Layers
 
@@ -22,7 +23,7 @@ def count_classes(host: Host) -> int | None:
 def _head_width(host: Host) -> int:
     if (width := getattr(host.classifier, "in_features", None)) is not None:
         return width
-    clip = next(host.model.parameters()).new_zeros(1, *host.input_shape)
+    clip = next(host.model.parameters()).new_zeros(1, *host.trial_shape)
     return host.features(Layers(), clip).shape[-1]
 
 
@@ -35,7 +36,15 @@ def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
     weight = next(host.model.parameters())
     classifier = nn.Linear(_head_width(host), num_classes, bias, weight.device, weight.dtype)
     nn.init.normal_(classifier.weight, std=0.01)
+    vars(classifier)["as_drawn"] = Snapshot.of(named_weights(classifier))
     host.set_classifier(classifier.train(host.model.training))
+
+
+def is_untrained(classifier: nn.Module | None) -> bool:
+    """Whether this came from `new_classifier`, and still has the weights that it was drawn with."""
+    if classifier is None or (drawn := getattr(classifier, "as_drawn", None)) is None:
+        return False
+    return not Snapshot.of(named_weights(classifier)).changed_since(drawn)
 
 
 def copy_tensors(
@@ -66,12 +75,13 @@ def install(
     lora: Mapping[str, float] | None = None,
     *,
     complete: bool = False,
+    host: Host | None = None,
 ) -> None:
     """Load `tensors`, first making room for a head of another size and for LoRA layers.
 
     A failure can leave the backbone half changed, so give this one that the user does not hold.
     """
-    host = host_of(backbone)
+    host = host or host_of(backbone)
     head = tensors.get(f"{host.classifier_name}.weight")
     if head is not None and head.ndim == 2 and len(head) != count_classes(host):
         if head.shape[1] != (width := _head_width(host)):
@@ -81,7 +91,7 @@ def install(
     if present and present != lora:
         raise InputError("The backbone has other LoRA layers than the adapter. Load on a bare one.")
     if lora and not present:
-        layers = dict(host.model.named_modules())
+        layers = named_layers(backbone)
         for name in lora:
             layer, down = layers.get(name), tensors.get(f"{name}.lora_A.weight")
             fits = (

@@ -8,11 +8,12 @@ from torch import nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.extras import naming_extras
-from pov_prompts.hosts import host_of
+from pov_prompts.backbones.weights.names import named_layers, renamer
 from pov_prompts.hosts.base import replace_module
 from pov_prompts.hosts.registry import without_peft
 
-_ATTENTION_INPUT = re.compile(r".*\.(qkv|q|v|query|value|q_proj|v_proj)")
+# V-JEPA 2's predictor never runs here, and DDP wants a gradient for all that trains.
+_ATTENTION_INPUT = re.compile(r"(?!(vjepa2\.)?predictor\.).*\.(qkv|q|v|query|value|q_proj|v_proj)")
 
 
 def lora_layers(backbone: nn.Module) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def lora_layers(backbone: nn.Module) -> dict[str, Any]:
 
 def lora_scales(backbone: nn.Module) -> dict[str, float]:
     """The factor on each LoRA layer's update. With its two matrices, that is all there is to it."""
-    scales = {}
+    scales, rename = {}, renamer(backbone)
     for name, layer in lora_layers(backbone).items():
         plain = isinstance(layer.base_layer, nn.Linear) and len(getattr(layer, "lora_A", ())) == 1
         if not plain or layer.lora_variant or any(layer.lora_bias.values()) or layer.merged:
@@ -30,7 +31,7 @@ def lora_scales(backbone: nn.Module) -> dict[str, float]:
                 f"{name} is not one plain, unmerged LoRA on a linear layer, so an adapter cannot "
                 "hold it. Call merge_lora() first, or save with peft."
             )
-        scales[name] = float(*layer.scaling.values())
+        scales[rename(name)] = float(*layer.scaling.values())
     return scales
 
 
@@ -38,10 +39,12 @@ def lora_scales(backbone: nn.Module) -> dict[str, float]:
 def inject_lora(backbone: nn.Module, ranks: Mapping[str, int], scales: Mapping[str, float]) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
+    rename, modules = renamer(backbone), without_peft(backbone).named_modules()
+    paths = {re.escape(path): rename(path) for path, _ in modules if rename(path) in ranks}
     config = LoraConfig(
-        target_modules="|".join(map(re.escape, ranks)),
-        rank_pattern={f"^{re.escape(name)}": rank for name, rank in ranks.items()},
-        alpha_pattern={f"^{re.escape(name)}": scales[name] * rank for name, rank in ranks.items()},
+        target_modules="|".join(paths),
+        rank_pattern={f"^{path}": ranks[name] for path, name in paths.items()},
+        alpha_pattern={f"^{path}": scales[name] * ranks[name] for path, name in paths.items()},
     )
     flags = [(parameter, parameter.requires_grad) for parameter in backbone.parameters()]
     inject_adapter_in_model(config, without_peft(backbone))
@@ -51,8 +54,13 @@ def inject_lora(backbone: nn.Module, ranks: Mapping[str, int], scales: Mapping[s
 
 def add_lora(backbone: nn.Module, rank: int) -> None:
     """Put LoRA, with alpha twice the rank, on the attention's query and value projections."""
-    modules = host_of(backbone).model.named_modules()
-    names = [n for n, m in modules if isinstance(m, nn.Linear) and _ATTENTION_INPUT.fullmatch(n)]
+    layers = named_layers(backbone).items()
+    names = [n for n, m in layers if isinstance(m, nn.Linear) and _ATTENTION_INPUT.fullmatch(n)]
+    if not names:
+        raise InputError(
+            f"This {type(without_peft(backbone)).__name__} has no query or value projection that "
+            "is free for LoRA. Name its layers to peft, and wrap the result."
+        )
     inject_lora(backbone, dict.fromkeys(names, rank), dict.fromkeys(names, 2.0))
 
 
