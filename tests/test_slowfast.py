@@ -33,7 +33,7 @@ VARIANTS = {
     "v1_one_table": V1 | {"NORM_STEM": True, "SEPARATE_QKV": True},
     "v1_pool_first": V1 | {"POOL_FIRST": True},
     "v1_max": V1 | {"MODE": "max"},
-    "v1_sines": V1 | {"USE_FIXED_SINCOS_POS": True},
+    "v1_sines": V1 | {"USE_FIXED_SINCOS_POS": True, "EMBED_DIM": 16},
     "v2": V2,
     "v2_mean": V2 | {"USE_MEAN_POOLING": True},
     "v2_no_class": V2 | {"CLS_EMBED_ON": False},
