@@ -1,6 +1,8 @@
 """The list of commands."""
 
+import inspect
 import io
+import re
 import sys
 
 import typer
@@ -47,6 +49,8 @@ PANELS: dict[str, list[Command]] = {
 }
 for panel, commands in PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        # Typer keeps a docstring's line breaks, which are ragged in a narrower terminal.
+        text = re.sub(r"(?<=[^\n\\])\n(?!\n|\s*pov-prompts)", " ", inspect.getdoc(command) or "")
+        app.command(help=text, rich_help_panel=panel)(command)
 app.add_typer(importer, name="import", rich_help_panel="Prepare footage")
 app.add_typer(temporal.app, name="temporal", rich_help_panel="Long videos")

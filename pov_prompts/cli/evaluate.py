@@ -2,6 +2,7 @@
 
 from pov_prompts.cli import options
 from pov_prompts.cli.options import load_run, print_json
+from pov_prompts.cli.recording_options import Window
 
 
 def evaluate(
@@ -10,6 +11,7 @@ def evaluate(
     views: options.Views = None,
     skip_bad: options.SkipBad = False,
     as_json: options.AsJson = False,
+    window: Window = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
@@ -17,7 +19,12 @@ def evaluate(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
-    """Score a run per view, per clip and fused, beside its backbone with no prompts."""
+    """Score a run on labelled clips, for each camera and for all cameras fused.
+
+    Example: pov-prompts evaluate run test.csv --views cam3,cam4
+
+    Cameras that the run has not seen use the joint prompt. The backbone alone is scored beside it.
+    """
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.tables import print_scores
     from pov_prompts.runs.evaluate import evaluate
@@ -26,6 +33,7 @@ def evaluate(
 
     rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device, int8=int8)
     rows = rows.select(split_names(views)) if views else rows
-    scores = evaluate(load_run(run, revision, subfolder), rows, runtime, skip_bad=skip_bad).scores
+    loaded = load_run(run, revision, subfolder)
+    scores = evaluate(loaded, rows, runtime, skip_bad=skip_bad, window=window).scores
     if runtime.rank == 0:
         (print_json if as_json else print_scores)(scores)

@@ -3,18 +3,48 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.cli import options
+from pov_prompts.cli.long_video_options import Outputs
 from pov_prompts.cli.options import load_run, print_json
+from pov_prompts.cli.recording_options import (
+    PANEL,
+    Fps,
+    Offsets,
+    Window,
+    named_videos,
+    parse_offsets,
+)
+
+Videos = Annotated[
+    list[str],
+    Argument(help="Videos, frame folders or manifests; or NAME=VIDEO for each camera to fuse."),
+]
+Timeline = Annotated[bool, Option("--timeline", help="Say what happens when, in named segments.")]
+Idle = Annotated[
+    bool,
+    Option(
+        help="In a timeline, label still stretches '(idle)', and not with an action.",
+        rich_help_panel=PANEL,
+    ),
+]
 
 
 def predict(
     run: options.RunName,
-    videos: Annotated[list[Path], typer.Argument(help="Videos, frame folders or manifests.")],
+    videos: Videos,
     view: options.View = None,
-    top: Annotated[int, typer.Option(help="How many labels to give for each clip.", min=1)] = 5,
+    top: Annotated[int, Option(help="How many labels to give for each clip.", min=1)] = 5,
+    timeline: Timeline = False,
+    out: Outputs = None,
     as_json: options.AsJson = False,
+    overwrite: options.Overwrite = False,
+    window: Window = None,
+    offsets: Offsets = None,
+    idle: Idle = True,
+    fps: Fps = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
@@ -22,23 +52,53 @@ def predict(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
-    """Label clips. The rows of a manifest use their own views, unless --view is given."""
+    """Label clips, or say what happens when in a long video.
+
+    Example: pov-prompts predict run wrist.mp4 --view wrist --timeline --out chapters.vtt
+
+    The rows of a manifest use their own views, unless --view is given. A timeline fuses the rows
+    of one event, or videos given as front=a.mp4 side=b.mp4, after synchronising them.
+    """
     from pov_prompts.data.manifest import Manifest, Row, read_manifest
     from pov_prompts.report.tables import print_predictions
+    from pov_prompts.report.timeline import check_outputs, print_timelines, write_timeline
     from pov_prompts.runs.evaluate import predict
     from pov_prompts.runs.rows import readable_rows, respelled
+    from pov_prompts.runs.timeline import fused_timeline, predict_timelines
     from pov_prompts.training.runtime import Runtime
 
-    loaded, runtime = (
-        load_run(run, revision, subfolder),
-        Runtime(precision, workers, device=device, int8=int8),
-    )
+    cameras, starts = named_videos(videos), parse_offsets(offsets)
+    if (cameras or out) and not timeline:
+        raise InputError(
+            f"{'NAME=VIDEO' if cameras else '--out'} is for timelines. Add --timeline."
+        )
+    if cameras and view:
+        raise InputError("NAME=VIDEO already says which camera each video is. Leave out --view.")
+    if starts and not cameras:
+        raise InputError("--offsets is for videos that are given as NAME=VIDEO.")
+    check_outputs(out or [], overwrite=overwrite)
+    runtime = Runtime(precision, workers, device=device, int8=int8)
+    loaded = load_run(run, revision, subfolder)
     loaded.model.view_prompts.index(view)
     rows = []
-    for path in videos:
-        is_manifest = path.suffix.lower() in (".csv", ".tsv", ".txt")
-        rows += read_manifest(path, require_view=False).rows if is_manifest else [Row(path)]
-    rows = readable_rows(respelled(Manifest(videos[0], rows), loaded.model))
-    results = predict(loaded, rows, runtime, view=view, top=top)
+    for path in map(Path, () if cameras else videos):
+        listing = path.suffix.lower() in (".csv", ".tsv", ".txt")
+        rows += read_manifest(path, require_view=False).rows if listing else [Row(path, fps=fps)]
+    rows = readable_rows(respelled(Manifest(Path(videos[0]), rows), loaded.model))
+    if out and len({row.moment or index for index, row in enumerate(rows)}) > 1:
+        raise InputError("--out holds one timeline. Give one video, or NAME=VIDEO to fuse several.")
+
+    if cameras:
+        results = [
+            fused_timeline(
+                loaded, cameras, runtime, window=window, offsets=starts, fps=fps, idle=idle
+            )
+        ]
+    elif timeline:
+        results = predict_timelines(loaded, rows, runtime, view=view, window=window, idle=idle)
+    else:
+        results = predict(loaded, rows, runtime, view=view, top=top, window=window)
     if runtime.rank == 0:
-        (print_json if as_json else print_predictions)(results)
+        if out:
+            write_timeline(out, results[0]["segments"], overwrite=overwrite)
+        (print_json if as_json else print_timelines if timeline else print_predictions)(results)

@@ -38,6 +38,13 @@ def print_rows(title: str, rows: Rows) -> None:
         print_table(list(rows[0]), ([_cell(name, row) for name in row] for row in rows))
 
 
+def print_timelines(timelines: Rows) -> None:
+    """Print what `predict --timeline` found."""
+    for timeline in timelines:
+        views = ("joint prompt" if view is None else view for view in timeline["views"])
+        print_rows(f"{timeline['video']} ({', '.join(views)})", timeline["segments"])
+
+
 def print_offsets(rows: Rows) -> None:
     """Print what `sync` found."""
     cells = (

@@ -1,12 +1,17 @@
 """Scoring a run on a manifest, and labelling new clips."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.leaks import describe_leaks, find_leaks
 from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.sync.windows import spread
+from pov_prompts.runs.recordings import long_spans, window_seconds
 from pov_prompts.runs.rows import labelled, readable_rows, respelled
 from pov_prompts.runs.run import Run
 from pov_prompts.training.inference import Outputs, infer
@@ -23,10 +28,46 @@ class Evaluation:
     scores: dict[str, Any]
 
 
+def _infer_rows(
+    run: Run,
+    rows: Sequence[Row],
+    views: Sequence[str | None],
+    runtime: Runtime,
+    window: float | None,
+    **options: bool,
+) -> Outputs:
+    """Like `infer`, but a long row gets the mean over windows that cover all of it."""
+    if not (spans := long_spans(run, rows, window)):
+        return infer(run.model, run.clips(rows, cache_bytes=0), views, runtime, **options)
+    window, pieces, owners = window_seconds(run, window), [], []
+    for index, row in enumerate(rows):
+        cut = spread(*spans[index], window, window) if index in spans else [(row.start, row.end)]
+        pieces += [replace(row, start=start, end=end) for start, end in cut]
+        owners += [index] * len(cut)
+    clips = run.clips(pieces, cache_bytes=0)
+    found = infer(run.model, clips, [views[index] for index in owners], runtime, **options)
+    read, places, counts = torch.tensor(owners)[found.indices].unique(True, True, True)
+
+    def mean(table: Tensor) -> Tensor:
+        sums = table.new_zeros(len(read), table.shape[1]).index_add_(0, places, table)
+        return sums / counts[:, None]
+
+    unprompted = None if found.unprompted is None else mean(found.unprompted)
+    return Outputs(read, mean(found.features), mean(found.probabilities), unprompted)
+
+
 def evaluate(
-    run: Run, manifest: Manifest, runtime: Runtime, *, skip_bad: bool = False
+    run: Run,
+    manifest: Manifest,
+    runtime: Runtime,
+    *,
+    skip_bad: bool = False,
+    window: float | None = None,
 ) -> Evaluation:
-    """Score the labelled rows, with prompts and without. Unseen cameras get the joint prompt."""
+    """Score the labelled rows, with prompts and without. Unseen cameras get the joint prompt.
+
+    Long rows and `window` are as in `predict`.
+    """
     scorable = respelled(labelled(manifest), run.model)
     rows = readable_rows(scorable, skip_bad=skip_bad)
     unknown = sorted({str(row.label) for row in rows}.difference(run.classes))
@@ -35,9 +76,8 @@ def evaluate(
             f"{manifest.path} has no readable clip of the run's classes, {listed(run.classes)}. "
             f"Its labels are {listed(unknown)}."
         )
-    clips = run.clips(rows, cache_bytes=0)
-    outputs = infer(
-        run.model, clips, run.views_of(rows), runtime, unprompted=True, skip_bad=skip_bad
+    outputs = _infer_rows(
+        run, rows, run.views_of(rows), runtime, window, unprompted=True, skip_bad=skip_bad
     )
     rows = [rows[index] for index in outputs.indices.tolist()]
     assert outputs.unprompted is not None
@@ -59,12 +99,22 @@ def evaluate(
 
 
 def predict(
-    run: Run, rows: Sequence[Row], runtime: Runtime, *, view: str | None = None, top: int = 5
+    run: Run,
+    rows: Sequence[Row],
+    runtime: Runtime,
+    *,
+    view: str | None = None,
+    top: int = 5,
+    window: float | None = None,
 ) -> list[dict[str, Any]]:
-    """The likeliest labels for each row, best first. `view` overrides the rows' own."""
+    """The likeliest labels for each row, best first. `view` overrides the rows' own.
+
+    A row far longer than the run's training clips, or longer than `window` seconds if that is
+    given, gets the mean over windows that cover all of it.
+    """
     views = run.views_of(rows) if view is None else [view] * len(rows)
     classes = run.classes
-    probabilities = infer(run.model, run.clips(rows, cache_bytes=0), views, runtime).probabilities
+    probabilities = _infer_rows(run, rows, views, runtime, window).probabilities
     best = probabilities.topk(min(top, len(classes)))
     return [
         {

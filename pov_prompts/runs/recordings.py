@@ -3,18 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.progress import say
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.sync.pairs import check_pairs
-from pov_prompts.data.sync.takes import active_windows, take_of_rows, take_of_videos
+from pov_prompts.data.sync.takes import take_of_rows, take_of_videos
+from pov_prompts.data.sync.windows import active_windows
 from pov_prompts.data.video.opening import open_video
 from pov_prompts.data.video.timing import OVERRUN
 from pov_prompts.runs.run import Run
@@ -72,12 +70,6 @@ def long_spans(
     return spans
 
 
-def tiles(row: Row, start: float, end: float, window: float) -> list[Row]:
-    """Windows that cover a row from `start` to `end`, and overlap as little as they can."""
-    starts = np.linspace(start, end - window, math.ceil((end - start) / window - 1e-6))
-    return [replace(row, start=first, end=first + window) for first in starts.tolist()]
-
-
 def windows_of_recordings(
     run: Run,
     videos: Mapping[str, PathLike],
@@ -102,7 +94,9 @@ def windows_of_recordings(
     rows = active_windows(take, window, take[0].row.recording)
     for camera in take:
         if not any(row.view == camera.row.view for row in rows):
-            raise InputError(f"{camera.row.video} is too short for windows of {window:g} s.")
+            raise InputError(
+                f"{camera.row.video} has too little motion for a window of {window:g} s."
+            )
     say(f"Cut {len({row.event for row in rows}):,} windows of {window:.3g} s that show motion.")
     return Manifest(Path("the list of videos"), rows)
 

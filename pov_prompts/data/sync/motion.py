@@ -1,7 +1,7 @@
 """How much a picture changes over time."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -12,8 +12,8 @@ from pov_prompts.data.sync.traces import RATE, blurred, trace
 THUMBNAIL = (32, 32)
 """Motion is measured at this size, where most of a sensor's noise has averaged out."""
 
-IDLE_SHARE = 0.1
-"""A window is idle if it has under this share of its recording's typical motion."""
+IDLE_SHARE = 0.05
+"""A stretch is idle if it has under this share of its recording's typical motion."""
 
 CUT = 3.0
 """At a cut, the picture changes this many times as much as just before and after."""
@@ -26,44 +26,42 @@ _FAINTEST = 0.25
 
 
 class Activity:
-    """Tells the windows in which something happens from idle ones. Feed it thumbnails in order."""
+    """How much moves, beyond noise, in each quarter of a second. Feed it thumbnails in order."""
 
     def __init__(self) -> None:
         self._times: list[float] = []
         self._amounts: list[float] = []
-        self._last: tuple[float, np.ndarray | None] = (-math.inf, None)
+        self._earlier: np.ndarray | None = None
 
     def add(self, time: float, thumbnail: np.ndarray) -> None:
         """Take a float `[h, w]` picture of grey levels from 0 to 255."""
-        then, earlier = self._last
-        if time < then + _ACTIVITY_SECONDS:
+        if self._times and time < self._times[-1] + _ACTIVITY_SECONDS:
             return
-        if earlier is not None:
-            change = np.abs(thumbnail - earlier).ravel()
+        if self._earlier is not None:
+            change = np.abs(thumbnail - self._earlier).ravel()
             # What most of the picture does is noise or flicker, unless the camera itself moves.
             noise = min(max(5 * np.partition(change, change.size // 2)[change.size // 2], 3), 20)
-            self._times.append((then + time) / 2)
             self._amounts.append(math.sqrt(np.square(np.maximum(change - noise, 0)).mean()))
-        self._last = (time, thumbnail)
+        self._times.append(time)
+        self._earlier = thumbnail
 
     @property
     def still(self) -> bool:
         """Whether under a second of all that was seen rises above noise."""
         return sum(amount > _FAINTEST for amount in self._amounts) * _ACTIVITY_SECONDS < 1
 
-    def idle(self, starts: Sequence[float] | np.ndarray, window: float) -> np.ndarray:
-        """For each window, whether at least three quarters of it are next to still."""
-        if not (self._times and len(starts)):
-            return np.zeros(len(starts), bool)
-        amounts = np.array(self._amounts)
-        firsts = np.searchsorted(self._times, starts).clip(max=len(amounts) - 1)
-        lasts = np.searchsorted(self._times, np.add(starts, window)).clip(min=firsts + 1)
-        parts = (np.sort(amounts[first:last]) for first, last in zip(firsts, lasts, strict=True))
-        levels = np.array([part[(len(part) - 1) * 3 // 4] for part in parts])
-        # The level below which half of all motion lies, however much of the time is idle.
+    def idle(self, shortest: float) -> list[tuple[float, float]]:
+        """The start and end of each nearly still stretch of `shortest` seconds or more."""
+        if not self._amounts:
+            return []
+        # A median, so that a cut or a blink neither counts as motion nor breaks a stretch.
+        levels = np.median(sliding_window_view(np.pad(self._amounts, 1, "edge"), 3), axis=1)
+        # Half of all motion lies below the typical level, however much of the time is idle.
         rising = np.sort(levels)
         typical = rising[np.searchsorted(rising.cumsum(), rising.sum() / 2)]
-        return levels < IDLE_SHARE * typical
+        quiet = np.r_[False, levels < IDLE_SHARE * typical, False]
+        stretches = np.array(self._times)[np.flatnonzero(np.diff(quiet))].reshape(-1, 2)
+        return [(start, end) for start, end in stretches.tolist() if end - start >= shortest]
 
 
 class Motion:

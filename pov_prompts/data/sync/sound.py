@@ -5,11 +5,14 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-import av
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.sync.traces import RATE, trace
+
+with naming_extras():
+    import av
 
 SAMPLE_RATE = 8000
 BAND_EDGES = (100, 250, 450, 700, 1050, 1500, 2100, 2900, 3800)

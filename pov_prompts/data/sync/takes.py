@@ -1,11 +1,9 @@
-"""A take: what several cameras filmed at one time, on one clock, and its windows."""
+"""A take: what several cameras filmed at one time, on one clock."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
@@ -13,10 +11,6 @@ from pov_prompts._utils.progress import say
 from pov_prompts.data.leaks import content_hash
 from pov_prompts.data.manifest import Names, Row
 from pov_prompts.data.sync.clocks import Clock, Recording, cannot_tell, synchronise
-from pov_prompts.data.video.timing import ROUNDING
-
-MOST_MOMENTS = 1000
-"""The most windows that are cut from each camera of a take."""
 
 NOTICEABLE = 0.5
 """Seconds by which cameras may be out of step before the user hears of it."""
@@ -80,33 +74,3 @@ def take_of_rows(rows: Sequence[Row]) -> list[Camera]:
             say(camera.row.locate(f"{camera.row.name} is shifted to fit its event: {news}."))
         take.append(camera)
     return take
-
-
-def active_windows(take: Sequence[Camera], window: float, event: str | None) -> list[Row]:
-    """Half-overlapping windows, with a row for each camera that sees something happen in one.
-
-    The rows of a window share an event, whose name is `event` and a time. A long take is thinned
-    evenly to `MOST_MOMENTS`.
-    """
-    window = min(window, max(camera.end - camera.start for camera in take))
-    origin, seen = take[0].start, []
-    for camera in take:
-        first = math.ceil((camera.start - origin - ROUNDING) / (window / 2))
-        last = math.floor((camera.end - window - origin + ROUNDING) / (window / 2))
-        numbers = np.arange(first, last + 1)
-        starts = camera.clock.own(origin + numbers * window / 2)
-        idle = camera.recording.motion.activity.idle(starts, window)
-        seen.append(dict(zip(numbers[~idle].tolist(), starts[~idle].tolist(), strict=True)))
-    moments = sorted(set().union(*seen))
-    kept = np.linspace(0, len(moments) - 1, min(len(moments), MOST_MOMENTS)).round().astype(int)
-    return [
-        replace(
-            camera.row,
-            start=max(0.0, round(starts[number], 3)),
-            end=round(starts[number] + window, 3),
-            event=event and f"{event}@{origin + number * window / 2:.3f}",
-        )
-        for number in (moments[index] for index in kept)
-        for camera, starts in zip(take, seen, strict=True)
-        if number in starts
-    ]

@@ -1,0 +1,156 @@
+"""Naming what happens when in a long video, from one camera or several."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import PathLike
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.sync.overlapping import OverlappingClips
+from pov_prompts.data.sync.takes import Camera, take_of_rows, take_of_videos
+from pov_prompts.data.sync.windows import Span, active_spans, row_of, shots, spread
+from pov_prompts.runs.recordings import window_seconds
+from pov_prompts.runs.rows import speller
+from pov_prompts.runs.run import Run
+from pov_prompts.temporal.segments import runs, viterbi_decode
+from pov_prompts.training.inference import infer
+from pov_prompts.training.runtime import Runtime
+
+IDLE = "(idle)"
+
+SCALES = (2 / 3, 1, 1.5, 2.25)
+"""The lengths of the sliding windows, in training clips. The model knows whole actions best."""
+
+STRIDE = 1 / 4
+"""As a share of a window's own length."""
+
+SHARPNESS = 4
+"""A window's vote weighs its top probability to this power: one that fits an action is sure."""
+
+STEP = 1 / 12
+"""The timeline's resolution, and the evidence that a change of label costs, in training clips."""
+
+
+def predict_timelines(
+    run: Run,
+    rows: Sequence[Row],
+    runtime: Runtime,
+    *,
+    view: str | None = None,
+    window: float | None = None,
+    idle: bool = True,
+) -> list[dict[str, Any]]:
+    """Named segments for each row. The rows of an event are synchronised and fused into one.
+
+    Args:
+        view: Overrides the rows' own views.
+        window: The seconds that an action usually lasts; by default, as in the run's training.
+        idle: Label stretches with next to no motion `IDLE`. Otherwise the model names them too.
+
+    Returns:
+        For each, its `video`, the `views` used (None is the joint prompt), and `segments` with
+        `start`, `end`, `label` and `probability`. Times are those of an event's first video.
+    """
+    window, events = window_seconds(run, window), defaultdict(list)
+    for index, row in enumerate(rows):
+        events[row.moment or index].append(row)
+    return [
+        _timeline(run, take_of_rows(group), runtime, view, window, idle)
+        for group in events.values()
+    ]
+
+
+def fused_timeline(
+    run: Run,
+    videos: Mapping[str, PathLike],
+    runtime: Runtime,
+    *,
+    window: float | None = None,
+    offsets: Sequence[float] | None = None,
+    fps: float | None = None,
+    idle: bool = True,
+) -> dict[str, Any]:
+    """One timeline, for the first of several videos of one scene, keyed by the run's cameras.
+
+    They are synchronised, unless `offsets` says when each starts. See `predict_timelines`.
+    """
+    window, spell = window_seconds(run, window), speller(run.model.views)
+    named = {spell(name): video for name, video in videos.items()}
+    if unknown := [name for name in named if name not in run.model.views]:
+        raise InputError(
+            f"The run has no view {listed(unknown)}: its views are {listed(run.model.views)}. "
+            "Add the camera with `pov-prompts adapt`."
+        )
+    return _timeline(run, take_of_videos(named, offsets, fps), runtime, None, window, idle)
+
+
+def _timeline(
+    run: Run, take: Sequence[Camera], runtime: Runtime, view: str | None, window: float, idle: bool
+) -> dict[str, Any]:
+    main, rows = take[0], [camera.row for camera in take]
+    views = run.views_of(rows) if view is None else [view] * len(rows)
+    parts = [shots([camera], window, skip_idle=idle) for camera in take]
+    marks = [np.arange(main.start, main.end, STEP * window), [main.end], *map(np.ravel, parts)]
+    edges = np.unique(np.concatenate(marks).clip(main.start, main.end).round(3))
+    middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+
+    # The last column is for idle stretches.
+    votes = np.zeros((len(middles), len(run.classes) + 1), np.float32)
+    moving = np.full(len(middles), not idle)
+    for camera, used, stretches in zip(take, views, parts, strict=True):
+        if spans := _windows(stretches, window, main):
+            votes[:, :-1] += _votes(run, camera, used, spans, middles, runtime)
+        for span in active_spans(camera, window):
+            moving[slice(*middles.searchsorted(span))] = True
+    votes[~moving, -1] = 1
+    shares = votes / votes.sum(1, keepdims=True).clip(min=1e-30)
+
+    labels, names = viterbi_decode(shares * widths[:, None], STEP * window), [*run.classes, IDLE]
+    segments = []
+    for first, last, label, _ in runs(labels):
+        cells = slice(int(first), int(last))
+        segments.append(
+            {
+                "start": float(edges[cells.start]),
+                "end": float(edges[cells.stop]),
+                "label": names[label],
+                "probability": round(
+                    float(np.average(shares[cells, label], None, widths[cells])), 3
+                ),
+            }
+        )
+    return {"video": str(main.row.video), "views": views, "segments": segments}
+
+
+def _windows(stretches: Sequence[Span], window: float, main: Camera) -> list[Span]:
+    """Windows of each scale within each stretch, as far as they bear on the main camera's time."""
+    spans = {
+        (start, end)
+        for stretch in stretches
+        for scale in SCALES
+        for start, end in spread(*stretch, scale * window, STRIDE * scale * window)
+        if start < main.end and main.start < end
+    }
+    return sorted(spans)
+
+
+def _votes(
+    run: Run,
+    camera: Camera,
+    view: str | None,
+    spans: Sequence[Span],
+    times: np.ndarray,
+    runtime: Runtime,
+) -> np.ndarray:
+    """`[T, K]`: at each time, the mean weighted probabilities of the windows that cover it."""
+    shape, rows = run.preprocessing, [row_of(camera, span) for span in spans]
+    clips = OverlappingClips(rows, shape.num_frames, shape.size, crop=shape.crop)
+    probabilities = infer(run.model, clips, [view] * len(rows), runtime).probabilities.numpy()
+    votes, counts = np.zeros((len(times), len(run.classes)), np.float32), np.zeros((len(times), 1))
+    for (first, last), shares in zip(times.searchsorted(spans), probabilities, strict=True):
+        votes[first:last] += shares * shares.max() ** SHARPNESS
+        counts[first:last] += 1
+    return votes / counts.clip(min=1)
