@@ -102,7 +102,7 @@ def test_the_hub_gives_only_the_videos_asked_for(imported, command, tmp_path, hu
     ("info", "message"),
     [
         ({"version": "v1.6"}, "Formats 2 and 3 are read"),
-        ({"video_path": None, "features": {TOP: {"dtype": "image"}}}, "stored as pictures"),
+        ({"video_path": None, "features": {TOP: {"dtype": "image"}}}, "not stored as video"),
         ({"video_path": "../{video_key}.mp4"}, "leads out of"),
         ({"video_path": "{video_key.upper}.mp4"}, "'video_path' is"),
         ({"video_path": "{camera}.mp4"}, "it lacks 'camera'"),

@@ -78,9 +78,16 @@ def read_lerobot(
         label, event = spell("; ".join(tasks)), f"episode_{number:06d}"
         for key, (file, start, end) in clips.items():
             files.add(file)
-            times: dict[str, Any] = {"start": round(start, 6), "end": round(end, 6)}
-            take = {"event": event, "recording": f"{prefix}/{event}"}
-            rows.append(Row(locate(root, file), cameras[key], label, **times, **take))
+            row = Row(
+                locate(root, file),
+                cameras[key],
+                label,
+                start=round(start, 6),
+                end=round(end, 6),
+                event=event,
+                recording=f"{prefix}/{event}",
+            )
+            rows.append(row)
     if not local:
         _download(name, root.name, sorted(files))
     return rows
@@ -89,10 +96,9 @@ def read_lerobot(
 def _cameras(name: str, features: dict[str, Any], views: Collection[str]) -> dict[str, str]:
     """The view for each video's key: its last words, unless two keys end alike."""
     keys = [key for key, feature in features.items() if feature["dtype"] == "video"]
-    stills = [key for key, feature in features.items() if feature["dtype"] == "image"]
-    advice = (
-        f"{listed(stills)} are stored as pictures in tables. LeRobot can convert them to video."
-    )
+    images = (k for k, feature in features.items() if feature["dtype"] == "image" or "images." in k)
+    stills = [key for key in images if key not in keys]
+    advice = f"{listed(stills)} are not stored as video. LeRobot can convert pictures to it."
     if not keys:
         raise InputError(f"{name} has no videos. {advice if stills else ''}".strip())
     if stills:
@@ -120,7 +126,7 @@ def _format_2(root: Path, info: dict[str, Any], keys: Collection[str]) -> Iterat
                 entry = json.loads(text)
                 number = int(entry["episode_index"])
                 place = dict.fromkeys(("episode_chunk", "chunk_index"), number // per_chunk)
-                end = entry["length"] / fps
+                end = float(entry["length"]) / fps
                 clips = {
                     k: (fill(video_key=k, episode_index=number, **place), 0.0, end) for k in keys
                 }

@@ -70,8 +70,8 @@ class VideoFile(Footage):
             raise InputError(f"{self.path} is more than {MAX_SIDE:,} pixels wide or high.")
         kind = self._container.format
         single = kind.name == "image2" or kind.name.endswith("_pipe")
-        no_clock = kind.flags & av.format.Flags.no_timestamps.value and kind.name not in _SELF_TIMED
-        bare = single or no_clock
+        no_clock = kind.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator]
+        bare = single or (no_clock and kind.name not in _SELF_TIMED)
         if bare and not single and kind.name != "mjpeg":  # In the others, seeking loses count.
             raise self._untimed()
         self._decoded = self._decode(after_seek=False)
