@@ -8,7 +8,7 @@ import numpy as np
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike
-from pov_prompts.data.manifest import Row
+from pov_prompts.data.manifest import Names, Row
 from pov_prompts.data.sync.overlapping import OverlappingClips
 from pov_prompts.data.sync.takes import Camera, take_of_rows, take_of_videos
 from pov_prompts.data.sync.windows import Span, active_spans, row_of, shots, spread
@@ -78,7 +78,8 @@ def fused_timeline(
     They are synchronised, unless `offsets` says when each starts. See `predict_timelines`.
     """
     window, spell = window_seconds(run, window), speller(run.model.views)
-    named = {spell(name): video for name, video in videos.items()}
+    names = Names("camera")  # Refuses two spellings of one camera.
+    named = {spell(names[name] or ""): video for name, video in videos.items()}
     if unknown := [name for name in named if name not in run.model.views]:
         raise InputError(
             f"The run has no view {listed(unknown)}: its views are {listed(run.model.views)}. "

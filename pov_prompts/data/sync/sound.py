@@ -40,13 +40,13 @@ def sound_trace(path: Path, start: float, end: float) -> np.ndarray | None:
     heard, grid = np.concatenate(times), np.arange(start, end, 1 / RATE)
     bands = np.log(np.nan_to_num(np.concatenate(powers)).T + _QUIETEST)
     levels = np.array([np.interp(grid, heard, band) for band in bands])
-    return trace(levels, scales=(0.2,), memory=2.0)
+    return trace(levels, scales=(0.06, 0.3), memory=2.0)
 
 
 def _seconds_of_sound(path: Path, start: float, end: float) -> Iterator[tuple[float, np.ndarray]]:
     """Mono samples, a second at a time, each with the time of its first."""
     with av.open(str(path.absolute()), metadata_errors="ignore") as container:
-        sounds = [stream for stream in container.streams.audio if stream.codec_context]
+        sounds = [stream.index for stream in container.streams.audio if stream.codec_context]
         if not sounds:
             return
         cover = av.stream.Disposition.attached_pic
@@ -56,7 +56,7 @@ def _seconds_of_sound(path: Path, start: float, end: float) -> Iterator[tuple[fl
         if start > 1:
             container.seek(int((origin + start - 1) * av.time_base))
         resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)
-        for decoded in chain(container.decode(container.streams[sounds[0].index]), [None]):
+        for decoded in chain(container.decode(container.streams[sounds[0]]), [None]):
             try:
                 frames = resampler.resample(decoded)  # type: ignore[arg-type]
             except ValueError:  # The sound changes its format here.
