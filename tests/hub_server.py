@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
         repository = found and self.server.repositories.get(found[1])
         if not repository or (repository.private and not self.is_owner):
             return self.reply(404, X_Error_Code="RepoNotFound")
-        commit = repository.branches.get(found[2], found[2])
+        commit = repository.branches.get(unquote(found[2]), found[2])
         if commit not in repository.commits:
             return self.reply(404, X_Error_Code="RevisionNotFound")
         if (content := repository.files(commit).get(unquote(found[3]))) is None:
@@ -85,7 +85,9 @@ class _Handler(BaseHTTPRequestHandler):
             hub.repositories.setdefault(name, Repository(private))
             return self.reply(200, {"url": f"{hub.url}/{name}"})
         name, action, branch = re.fullmatch(r"/api/models/(.+)/(\w+)/([^/]+)", path).groups()
-        repository = hub.repositories[name]
+        repository, branch = hub.repositories[name], unquote(branch)
+        if action == "branch" and branch.startswith("refs/"):
+            return self.reply(400, {"error": "Invalid branch name."})
         if action == "branch":
             repository.branches.setdefault(branch, repository.branches["main"])
             return self.reply(200, {})

@@ -65,6 +65,28 @@ def test_failures_are_explained_and_leave_the_repository_as_it_was(hub):
     assert hub.repositories["me/adapter"].files() == before
 
 
+def test_a_push_can_go_to_a_pull_request(hub):
+    model, clips = wrapped()
+    model.push_to_hub("me/adapter")
+    branches = hub.repositories["me/adapter"].branches
+    branches["refs/pr/5"] = main = branches["main"]
+    model.drop_view("top")
+    model.push_to_hub("me/adapter", revision="refs/pr/5")
+    loaded = load_view_prompts(build()[0], "me/adapter", revision="refs/pr/5")
+    assert branches["main"] == main
+    assert_equal(loaded(clips), model(clips))
+
+
+def test_a_failed_xet_download_is_explained(hub, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("Data processing error: CAS service error")
+
+    wrapped()[0].push_to_hub("me/adapter")
+    monkeypatch.setattr("huggingface_hub.file_download._download_to_tmp_and_move", fail)
+    with pytest.raises(InputError, match=r"me/adapter.*CAS service"):
+        load_view_prompts(build()[0], "me/adapter")
+
+
 def test_a_pushed_run_works_for_a_stranger(hub, tiny_run, tiny_data, tmp_path, monkeypatch):
     scores = cli("evaluate", tiny_run, tiny_data / "train.csv", "--json")
     (tmp_path / "scores.json").write_text(scores.out)

@@ -11,11 +11,10 @@ from pov_prompts._utils.files import finish_moves
 
 @contextmanager
 def _explained(action: str) -> Iterator[None]:
-    from huggingface_hub import errors
-
+    """The client's errors have no common base: each release has its own HTTP library and Xet's."""
     try:
         yield
-    except (errors.HTTPError, errors.HFValidationError, OSError) as error:
+    except Exception as error:
         raise InputError(f"Could not {action}: {error}") from error
 
 
@@ -76,14 +75,15 @@ def upload(
 ) -> str:
     """Commit `files`, and nothing else, in one commit. Returns the commit's URL.
 
-    `private` applies if the repository is new; an existing one keeps its visibility.
+    `private` applies if the repository is new; an existing one keeps its visibility. A
+    `revision` is a branch, which is made if need be, or an open pull request such as `refs/pr/5`.
     """
     from huggingface_hub import CommitOperationAdd, HfApi
 
     api = HfApi(token=token, library_name="pov-prompts")
     with _explained(f"push to {repo_id}"):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if revision:
+        if revision and not revision.startswith("refs/pr/"):
             api.create_branch(repo_id, branch=revision, exist_ok=True)
         added = [CommitOperationAdd(Path(subfolder or "", f.name).as_posix(), f) for f in files]
         commit = api.create_commit(
