@@ -54,24 +54,48 @@ def _score_table(scores: Scores) -> list[str]:
     return lines
 
 
+def _names(views: list[str]) -> str:
+    return ", ".join(map(_text, views))
+
+
+def _contents(config: AdapterConfig) -> list[str]:
+    if config.num_tokens:
+        opening = (
+            f"Each camera view has {config.num_tokens} learned tokens at layers "
+            f"{', '.join(map(str, config.layers))}. A camera with none of its own uses the "
+            f"{_text(config.joint)} of the source views' tokens."
+        )
+    else:
+        opening = "There are no prompts. A camera with nothing of its own gets the model's output."
+    lines = [opening, "", f"- Views: {_names(config.views)}"]
+    lines.append(f"- Source views: {_names(config.sources)}")
+    if config.update_views:
+        lines.append(
+            f"- With a bottleneck adapter of rank {config.update_rank} before each layer: "
+            + _names(config.update_views)
+        )
+    if config.head_views:
+        lines.append(f"- With a linear head that corrects the output: {_names(config.head_views)}")
+    if config.starter_rank:
+        lines.append(f"- A warm start of rank {config.starter_rank}, for new bottleneck adapters")
+    if config.lora:
+        lines.append(f"- LoRA on {len(config.lora)} layers, for all views")
+    return lines
+
+
 def model_card(config: AdapterConfig, place: str, scores: Scores | None = None) -> str:
-    lines = ["---", "library_name: pov-prompts", "pipeline_tag: video-classification"]
-    lines += ["tags: [pov-prompts, prompt-tuning, multi-view]"]
+    is_opaque = config.host == "Opaque"
+    lines = ["---", "library_name: pov-prompts"]
+    if not is_opaque:
+        lines.append("pipeline_tag: video-classification")
+    lines.append(f"tags: [pov-prompts, {'prompt-tuning, ' * bool(config.num_tokens)}multi-view]")
     if base := _hub_base(config):
         lines += [f"base_model: {base}", "base_model_relation: adapter"]
-    backbone = (config.base.weights or config.base.architecture) if config.base else config.host
-    lines += [
-        "---",
-        "",
-        f"# View prompts for {_text(backbone)}",
-        "",
-        f"Each camera view has {config.num_tokens} learned tokens at layers "
-        f"{', '.join(map(str, config.layers))}. A camera with none of its own uses the "
-        f"{_text(config.joint)} of the source views' tokens.",
-        "",
-        f"- Views: {', '.join(map(_text, config.views))}",
-        f"- Source views: {', '.join(map(_text, config.sources))}",
-    ]
+    backbone = "a PyTorch model" if is_opaque else config.host
+    if config.base:
+        backbone = config.base.weights or config.base.architecture
+    title = "View prompts" if config.num_tokens else "Camera views"
+    lines += ["---", "", f"# {title} for {_text(backbone)}", "", *_contents(config)]
     if config.classes:
         shown = ", ".join(map(_text, config.classes[:30])) + ", ..." * (len(config.classes) > 30)
         lines.append(f"- {len(config.classes)} classes: {shown}")

@@ -4,18 +4,15 @@ import json
 import math
 from dataclasses import asdict, dataclass, field
 
-from huggingface_hub.dataclasses import strict
-from huggingface_hub.errors import StrictDataclassError
-
 from pov_prompts._utils.errors import InputError, brief
+from pov_prompts._utils.typed import check_fields
 from pov_prompts.backbones.origin import Base
 from pov_prompts.backbones.preprocessing import Preprocessing
 
 FORMAT_VERSION = 3
-"""Earlier versions lack some keys, and always crop."""
+"""Earlier versions lack some keys, and always crop and never flip."""
 
 
-@strict
 @dataclass
 class AdapterConfig:
     """Everything about an adapter but its tensors. `docs/formats.md` describes the fields."""
@@ -28,7 +25,7 @@ class AdapterConfig:
     widths: list[int]
     num_tokens: int
     joint: str
-    dropout: float | int = 0.0
+    dropout: float = 0.0
     update_views: list[str] = field(default_factory=list)
     update_rank: int = 0
     starter_rank: int = 0
@@ -42,16 +39,19 @@ class AdapterConfig:
     base: Base | None = None
 
     def __post_init__(self) -> None:
-        if not self.sources or not set(self.sources) <= set(self.views):
-            raise InputError("sources must be some of the views.")
+        if not self.sources:
+            raise InputError("sources must name a view.")
+        for name in ("sources", "update_views", "head_views"):
+            if len(set(getattr(self, name)) & set(self.views)) != len(getattr(self, name)):
+                raise InputError(f"{name} must be some of the views, each named once.")
         if self.class_parts and [len(p) for p in self.class_parts] != [2] * len(self.classes or ()):
             raise InputError("class_parts must give a verb and a noun for each class.")
         if self.base and not self.preprocessing:
             raise InputError("a base needs its preprocessing.")
-        if self.num_tokens < 1 or min(self.update_rank, self.starter_rank) < 0:
-            raise InputError(
-                "num_tokens must be 1 or more, and update_rank and starter_rank 0 or more."
-            )
+        if min(self.num_tokens, self.update_rank, self.starter_rank) < 0:
+            raise InputError("num_tokens, update_rank and starter_rank must be 0 or more.")
+        if bool(self.num_tokens) != bool(self.layers):
+            raise InputError("layers must be empty if num_tokens is 0, and only then.")
         pixels = (*self.preprocessing.mean, *self.preprocessing.std) if self.preprocessing else ()
         if not all(map(math.isfinite, (*pixels, *self.lora.values()))):
             raise InputError("mean, std and the LoRA scales must be finite.")
@@ -64,6 +64,8 @@ class AdapterConfig:
         try:
             fields = dict(json.loads(text))
             version = fields.pop("format_version", None)
+            if fields.get("model_type") == "pov-prompts-temporal":
+                raise InputError("it is a long-video model; use `pov-prompts temporal predict`.")
             if version is None:
                 raise InputError("it has no format_version, so pov-prompts did not write it.")
             if version not in range(1, FORMAT_VERSION + 1):
@@ -71,17 +73,12 @@ class AdapterConfig:
                     f"it has format version {version!r}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade pov-prompts."
                 )
-            if version < 3 and fields.get("preprocessing") is not None:
-                fields["preprocessing"] = {"crop": True} | fields["preprocessing"]
-            for name, kind in (("base", Base), ("preprocessing", Preprocessing)):
-                if fields.get(name) is not None:
-                    fields[name] = kind(**fields[name])
+            if (preprocessing := fields.get("preprocessing")) is not None:
+                then = {"crop": True, "flip": False} if version < 3 else {}
+                fields["preprocessing"] = Preprocessing(**preprocessing | then)
+            if fields.get("base") is not None:
+                fields["base"] = Base(**fields["base"])
+            check_fields(cls, fields)
             return cls(**fields)
-        except (
-            OverflowError,
-            RecursionError,
-            StrictDataclassError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except (OverflowError, RecursionError, TypeError, ValueError) as error:
             raise InputError(brief(error)) from error

@@ -61,7 +61,7 @@ def cases(*rows):
         ("config.json", 100, "config.json"),
         ("config.json", 2**34, "over the limit"),
         ("config.json", b"[" * 10**5, "recursion"),
-        ("config.json", {"format_version": 3}, "Upgrade"),
+        ("config.json", {"format_version": 4}, "Upgrade"),
         ("config.json", CROWDED, "more prompts than"),
         ("config.json", CROWDED | {"update_views": ["a"], "update_rank": -(9**9)}, "update_rank"),
         ("config.json", {"layers": [0] * 10**4}, "which this MViT is not"),
