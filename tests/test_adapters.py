@@ -19,9 +19,11 @@ from pov_prompts import (
     wrap_with_view_prompts,
 )
 from pov_prompts._utils.files import new_file
+from pov_prompts.method.heads import ViewHead
 from tests.hosts import HOSTS, VIEWS, assert_differs, assert_equal, build, wrapped
 
 TENSORS = "adapter_model.safetensors"
+STORED = Path(__file__).parent / "stored"
 
 
 def contents(folder):
@@ -122,11 +124,76 @@ def test_a_renamed_key_is_named_and_nothing_changes(saved, key):
 
 def test_an_adapter_of_format_1_gives_the_logits_that_it_gave_then():
     host, clips = build()
-    model = load_view_prompts(host, Path(__file__).parent / "stored/adapter-v1", check_base=False)
+    model = load_view_prompts(host, STORED / "adapter-v1", check_base=False)
     assert (model.views, model.classes) == ([*VIEWS, "head"], ["x", "y", "z"])
     logits = model(clips[[0, 0, 0]], ["top", "head", None])
     expected = [[-0.0543, 0.1717, 0.0436], [-0.0774, 0.0514, 0.0258], [-0.0505, 0.1742, 0.0273]]
     assert_equal(logits, torch.tensor(expected), 1e-3)
+
+
+def test_an_adapter_of_format_2_gives_the_logits_that_it_gave_then():
+    host, clips = build()
+    model = load_view_prompts(host, STORED / "adapter-v2", check_base=False)
+    assert model.preprocessing.crop and not model.preprocessing.flip and model.masks.kind == "soft"
+    expected = [[-0.9339, -1.658, 0.3714], [-1.1908, -1.7045, 1.0031], [-0.7209, -1.2902, 0.5183]]
+    assert_equal(model(clips[[0, 0, 0]], ["top", "head", None]), torch.tensor(expected), 1e-3)
+
+
+def test_a_run_of_format_2_keeps_its_bottleneck_and_warm_start(tmp_path):
+    from pov_prompts.runs.run import Run
+
+    run = Run.load(STORED / "run-v2")
+    assert run.settings and run.metrics and run.footprint
+    run.save(tmp_path)
+    pixels = (torch.arange(4 * 3 * 32 * 32) * 7 % 251).view(1, 4, 3, 32, 32).byte()
+    expected = [
+        [-0.12241, -0.17042],
+        [-0.21663, -0.1502],
+        [-0.13492, -0.15896],
+        [-0.16945, -0.14538],
+    ]
+    for model in (run.model, load_pretrained(tmp_path)):
+        assert model.preprocessing.crop and not model.preprocessing.flip
+        model.add_view("d", rank=48)
+        assert model.view_prompts.start_warm("d", 1.0)
+        logits = model(model.preprocessing(pixels)[[0] * 4], ["a", "c", None, "d"])
+        assert_equal(logits, torch.tensor(expected), 1e-4)
+
+
+def add_head(model, clips, view):
+    _, outputs, descriptors = model.read(clips, describe=True)
+    weight = torch.randn(outputs.shape[1], descriptors.shape[1]) / 20
+    model.view_prompts.set_head(view, ViewHead(weight, weight[:, 0], torch.tensor(0.5)))
+
+
+@pytest.mark.parametrize(
+    ("head_views", "tensors", "message"),
+    [
+        (["nobody"], {}, "head_views must be some of the views"),
+        (["top", "top"], {}, "each named once"),
+        ("top", {}, "head_views must be list"),
+        (["top", "side"], {}, "head of 'side' is unusable. It needs a weight"),
+        ([], {}, "Not in the model: 'views.heads.0.bias'"),
+        (["top"], {"extra": torch.ones(1)}, "'extra'"),
+        (["top"], {"gain": torch.ones(2)}, "one gain"),
+        (["top"], {"bias": torch.ones(4)}, "a bias for each row"),
+        (["top"], {"bias": torch.ones(5).long()}, "floating-point"),
+        (["top"], {"bias": torch.full([5], torch.inf)}, "not finite"),
+        (["top"], {"weight": torch.ones(5, 9000)}, "limit of 7,200"),
+        (["top"], {"weight": torch.ones(5, 7)}, "maps 7 features"),
+        (["top"], {"weight": torch.ones(1, 7), "bias": torch.ones(1)}, "to 1 outputs"),
+    ],
+)
+def test_a_strangers_head_is_refused_at_loading(tmp_path, head_views, tensors, message):
+    model, clips = wrapped()
+    add_head(model, clips, "top")
+    model.save_pretrained(tmp_path)
+    config, stored = tmp_path / "config.json", load_file(tmp_path / TENSORS)
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"head_views": head_views}))
+    stored = {name: tensor.clone() for name, tensor in stored.items()}
+    save_file(stored | {f"views.heads.0.{n}": t for n, t in tensors.items()}, tmp_path / TENSORS)
+    with pytest.raises(InputError, match=message):
+        load_view_prompts(build()[0], tmp_path)
 
 
 def test_loading_into_a_wrapped_model_raises(saved):
@@ -137,10 +204,15 @@ def test_loading_into_a_wrapped_model_raises(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "Upgrade"),
+        ({"format_version": 4}, "Upgrade"),
         ({"starter_rank": 10**9}, "more prompts than"),
         ({"starter_rank": -1}, "starter_rank"),
         ({"views": "abc"}, "views"),
+        ({"num_tokens": True}, "num_tokens must be int"),
+        ({"num_tokens": 0}, "layers must be empty"),
+        ({"fingerprint": {"float32": 1}}, "fingerprint"),
+        ({"lora": {"a": 10**400}}, "too large"),
+        ({"model_type": "pov-prompts-temporal"}, "temporal predict"),
         ({"num_tokens": 10**9}, "more prompts than"),
         ({"layers": [0, 1, 99]}, "level"),
         ({"update_views": ["top"], "update_rank": 10**9}, "more prompts than"),
@@ -220,8 +292,13 @@ def test_the_views_of_adapters_merge(tmp_path, saved):
     second = wrap_with_view_prompts(build()[0], ["c"])
     second.add_view("d", rank=2)
     nn.init.normal_(second.view_prompts.updates.up[0])
-    clash = wrap_with_view_prompts(build()[0], ["b"])
-    for name, model in {"first": first, "second": second, "clash": clash}.items():
+    add_head(first, clips, "b")
+    add_head(second, clips, "d")
+    clash = wrapped(views=["a", "b"])[0]
+    add_head(clash, clips, "b")
+    clash.view_prompts.head_of("b").gain += 1
+    summed = wrap_with_view_prompts(build()[0], ["e"], joint="sum")
+    for name, model in {"first": first, "second": second, "clash": clash, "sum": summed}.items():
         model.save_pretrained(tmp_path / name)
     merged = merge_adapters(build()[0], [tmp_path / "first", tmp_path / "second"])
     assert (merged.views, merged.view_prompts.sources) == (["a", "b", "c", "d"], ["a", "b", "c"])
@@ -229,8 +306,20 @@ def test_the_views_of_adapters_merge(tmp_path, saved):
     assert_equal(merged(clips, ["c", "d", "d"]), second(clips, ["c", "d", "d"]))
     with pytest.raises(InputError, match="another view named 'b'"):
         merge_adapters(build()[0], [tmp_path / "first", tmp_path / "clash"])
+    with pytest.raises(InputError, match="differ in their joint prompt's mode"):
+        merge_adapters(build()[0], [tmp_path / "first", tmp_path / "sum"])
     with pytest.raises(InputError, match="differ in their head"):
         merge_adapters(build()[0], [tmp_path / "first", saved])
+
+
+def test_the_card_says_what_views_own(tmp_path):
+    model, clips = wrapped(num_tokens=0)
+    model.add_view("wrist", rank=2)
+    add_head(model, clips, "top")
+    model.save_pretrained(tmp_path)
+    card = (tmp_path / "README.md").read_text()
+    assert "no prompts" in card and "tokens" not in card
+    assert "rank 2 before each layer: wrist" in card and "corrects the output: top" in card
 
 
 def test_names_stay_text_on_the_card(tmp_path):

@@ -11,6 +11,7 @@ from pov_prompts import (
     information_maximization_loss,
     view_tuning_loss,
 )
+from pov_prompts.method.heads import ViewHead
 from tests.hosts import VIEWS, assert_equal, wrapped
 
 LABELS = torch.tensor([0, 3, 1])
@@ -46,6 +47,57 @@ def test_a_drawn_term_is_unbiased(cross_view, batch):
     draws = {loss(cross_view=cross_view).item() for _ in range(20 * batch)}
     assert len(draws) == 2 * batch  # One clip and one other view, each as likely as the rest.
     assert sum(draws) / len(draws) == pytest.approx(loss(cross_view="all").item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("cross_view", ["sampled", "all", "partial"])
+def test_identical_prompts_have_no_cross_view_term_under_dropout(cross_view):
+    model, clips = wrapped("timm_vit", dropout=0.5)
+    model.train().token_dropout = 0.5
+    for tokens in model.view_prompts.parameters():
+        tokens.data[:] = tokens.data[0].clone()
+    losses = []
+    for weight in (1, 1000):
+        torch.manual_seed(0)
+        losses.append(
+            view_tuning_loss(model, clips, LABELS, VIEWS, weight=weight, cross_view=cross_view)
+        )
+    assert_equal(*losses, 1e-3)
+
+
+def test_added_views_and_views_with_heads_stay_out_of_the_cross_view_term():
+    model, clips = wrapped()
+    model.add_view("wrist")
+    inputs = model.read(clips, describe=True).descriptors.shape[1]
+    head = ViewHead(torch.randn(5, inputs) / 20, torch.zeros(5), torch.tensor(0.5))
+    model.view_prompts.set_head("top", head)
+    views = ["wrist", "front", "top"]
+    divergence = cross_view_loss(model(clips[1:2], "front"), model(clips[1:2], "side")) / 3
+    expected = F.cross_entropy(model(clips, views), LABELS) + 50 * divergence
+    for cross_view in ("all", "sampled"):
+        found = view_tuning_loss(model, clips, LABELS, views, weight=50, cross_view=cross_view)
+        assert_equal(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("labels", [torch.full((3, 5), -0.5), torch.ones(3, 5), torch.ones(3)])
+def test_regression_targets_are_refused_and_soft_labels_are_not(labels):
+    model, clips = wrapped()
+    loss = partial(view_tuning_loss, model, clips, view=0, weight=0)
+    with pytest.raises(InputError, match="regression"):
+        loss(labels=labels)
+    assert_equal(loss(labels=F.one_hot(LABELS, 5).float()), loss(labels=LABELS))
+
+
+def test_a_model_with_no_classes_is_refused():
+    for model, clips in (wrapped("timm_vit_headless"), wrapped(classes=["speed"])):
+        with pytest.raises(InputError, match="embeddings"):
+            view_tuning_loss(model, clips, LABELS * 0, 0)
+
+
+def test_losses_take_output_objects_and_tuples():
+    model, clips = wrapped("videomae")
+    own, other = model(clips, 0), model(clips, 1, labels=LABELS, return_dict=False)
+    assert information_maximization_loss(own) == information_maximization_loss(own.logits)
+    assert cross_view_loss(own, other) == cross_view_loss(own.logits, other[1]) > 0
 
 
 def test_one_view_leaves_cross_entropy_and_no_view_is_refused():

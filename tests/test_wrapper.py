@@ -38,7 +38,7 @@ def test_unknown_views_raise_and_list_the_known_ones(view):
         {"views": ["a", "a"]},
         {"level": "stage"},
         {"level": [9]},
-        {"num_tokens": 0},
+        {"num_tokens": -1},
         {"joint": "max"},
     ],
 )
@@ -171,7 +171,7 @@ def test_views_can_be_added_renamed_and_dropped(rank):
             change()
 
 
-def test_an_update_is_a_bottleneck_before_each_layer():
+def test_a_bottleneck_adapter_comes_before_each_layer():
     model, clips = wrapped("timm_vit", level="model")
     model.add_view("head", rank=3)
     updates, host = model.view_prompts.updates, model.backbone

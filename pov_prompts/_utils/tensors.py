@@ -1,7 +1,8 @@
-"""Safetensors files, checked on the way in and out."""
+"""Safetensors files, checked on the way in and out, and batches of nested tensors."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -40,3 +41,15 @@ def _check_values(tensors: Mapping[str, Tensor], problem: str, allow_empty: bool
             raise InputError(f"{problem}: {name} is of {tensor.dtype}, which is not supported.")
         if not tensor.float().isfinite().all():
             raise InputError(f"{problem}: {name} has values that are not finite.")
+
+
+def batch_size(inputs: Any) -> int:
+    """The length of the first tensor in `inputs`, which may be nested in lists and dicts."""
+    pending = [inputs]
+    while pending:
+        part = pending.pop(0)
+        if isinstance(part, Tensor) and part.ndim:
+            return part.shape[0]
+        if isinstance(part, Mapping | list | tuple):
+            pending[:0] = part.values() if isinstance(part, Mapping) else part
+    raise InputError(f"The input must hold a batch of tensors, not just {type(inputs).__name__}.")

@@ -1,4 +1,4 @@
-"""Low-rank updates that a view may own, for cameras too unlike the others for tokens alone.
+"""Bottleneck adapters that a view may own, for a domain gap too wide for tokens alone.
 
 Before each layer, a clip's tokens `x` become `x + up(gelu(down(layer_norm(x))))`, with its view's
 `down` and `up`. Like prompts, these are chosen per clip and passed down with the tokens.
@@ -15,7 +15,7 @@ class Bottlenecks(nn.Module):
     """For each layer, `down: [U, D + 1, rank]` and `up: [U, rank + 1, D]`; last rows are biases.
 
     Attributes:
-        owners: The `U` views that have an update.
+        owners: The `U` views that have a bottleneck adapter.
     """
 
     def __init__(self, widths: Sequence[int], rank: int) -> None:
@@ -34,7 +34,7 @@ class Bottlenecks(nn.Module):
         return [(chosen(down), chosen(up)) for down, up in zip(self.down, self.up, strict=True)]
 
     def add(self, owner: str) -> None:
-        """Give a view an update that starts as no change."""
+        """Give a view a bottleneck adapter that starts as no change."""
         for index, (down, up) in enumerate(zip(self.down, self.up, strict=True)):
             drawn = torch.randn(1, *down.shape[1:]) * (3 * down.shape[1]) ** -0.5
             self.down[index] = nn.Parameter(torch.cat([down.data, drawn.to(down)]))
@@ -50,7 +50,7 @@ class Bottlenecks(nn.Module):
 
 
 def apply_bottleneck(tokens: Tensor, down: Tensor, up: Tensor) -> Tensor:
-    """Update `tokens: [B, N, D]` with one pair for each clip, or one for all."""
+    """Change `tokens: [B, N, D]` with one pair for each clip, or one for all."""
     down, up = down.to(tokens.dtype), up.to(tokens.dtype)
     hidden = F.gelu(F.layer_norm(tokens, tokens.shape[-1:]) @ down[:, :-1] + down[:, -1:])
     return tokens + (hidden @ up[:, :-1] + up[:, -1:])

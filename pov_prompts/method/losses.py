@@ -1,4 +1,7 @@
-"""The method's losses. Axes: `B` clips, `K` classes, `R` other views."""
+"""The method's losses. Wherever they take logits, a model's output object will do.
+
+Axes: `B` clips, `K` classes, `R` other views.
+"""
 
 import math
 from typing import Any
@@ -8,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts.method.prompts import View
+from pov_prompts._utils.tensors import batch_size
+from pov_prompts.method.outputs import main_tensor
+from pov_prompts.method.prompts import Passes, View, ViewPrompts
 
 CROSS_VIEW = ("sampled", "all", "partial")
 PARTIAL_SHARE = 1 / 4
@@ -16,35 +21,35 @@ PARTIAL_SHARE = 1 / 4
 
 def logits_of(output: Any) -> Tensor:
     """The logits in float32, whether a host gives a tensor or an output object."""
-    return (output if isinstance(output, Tensor) else output.logits).float()
+    return main_tensor(output).float()
 
 
-def entropy(logits: Tensor) -> Tensor:
+def entropy(logits: Any) -> Tensor:
     """Each prediction's entropy in nats: `[B, K] -> [B]`."""
-    log_p = logits.float().log_softmax(-1)
+    log_p = logits_of(logits).log_softmax(-1)
     return -(log_p.exp() * log_p).sum(-1)
 
 
-def cross_view_loss(logits: Tensor, other_logits: Tensor) -> Tensor:
+def cross_view_loss(logits: Any, other_logits: Any) -> Tensor:
     """KL(own ‖ other), averaged over clips and summed over the other views.
 
     Args:
         logits: `[B, K]`, each clip with its own view's prompts.
         other_logits: `[B, K]` or `[R, B, K]`, the same clips with other views' prompts.
     """
-    own, other = logits.float().log_softmax(-1), other_logits.float().log_softmax(-1)
+    own, other = logits_of(logits).log_softmax(-1), logits_of(other_logits).log_softmax(-1)
     return (own.exp() * (own - other)).sum(-1).mean(-1).sum()
 
 
 def information_maximization_loss(
-    logits: Tensor, *, diversity: float = 1.0, prior: Tensor | None = None
+    logits: Any, *, diversity: float = 1.0, prior: Tensor | None = None
 ) -> Tensor:
     """The mean entropy of each prediction, minus `diversity` times that of the mean prediction.
 
     With `prior: [K]`, the expected share of each class, the second term is instead the mean
     prediction's KL divergence from it, so that classes need not be even.
     """
-    log_mean = logits.float().log_softmax(-1).logsumexp(0).log_softmax(0)
+    log_mean = logits_of(logits).log_softmax(-1).logsumexp(0).log_softmax(0)
     log_prior: Tensor | float = 0.0
     if prior is not None:
         prior = torch.as_tensor(prior).to(log_mean)
@@ -52,9 +57,51 @@ def information_maximization_loss(
     return entropy(logits).mean() + diversity * (log_mean.exp() * (log_mean - log_prior)).sum()
 
 
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Refuses what `F.cross_entropy` would take in silence: targets that are not classes."""
+    if logits.ndim != 2 or logits.shape[1] < 2:
+        raise InputError(
+            f"view_tuning_loss needs logits of two classes or more, but the model gives "
+            f"{tuple(logits.shape)}. For regression or embeddings, use your own loss."
+        )
+    if labels.is_floating_point() and not (
+        labels.shape == logits.shape
+        and bool((labels >= 0).all() & ((labels.sum(1) - 1).abs() < 0.02).all())
+    ):
+        raise InputError(
+            "view_tuning_loss takes integer classes, or probabilities [B, K] that sum to 1. For "
+            "regression or several labels a clip, use your own loss on model(clips, view)."
+        )
+    return F.cross_entropy(logits, labels if labels.is_floating_point() else labels.long())
+
+
+def _passes(prompts: ViewPrompts, own: Tensor, cross_view: str | None) -> tuple[Passes, float]:
+    """Each clip's own view and those to compare it with, and the factor on their mean term."""
+    tied = [prompts.index(view) for view in prompts.sources if view not in prompts.head_views]
+    batch, others, device = own.shape[0], len(tied) - 1, own.device
+    if cross_view is None or others < 1 or not prompts.num_tokens:
+        return Passes(own[:, None]), 0.0
+    if cross_view == "all":
+        shifts, scale = torch.arange(1, others + 1, device=device), 1.0
+    else:
+        shifts, scale = torch.randint(1, others + 1, (batch, 1), device=device), float(others)
+    ring = torch.tensor(tied, device=device)
+    found = own[:, None] == ring
+    places = found.long().argmax(1, keepdim=True)
+    ids = torch.cat([own[:, None], ring[(places + shifts) % len(tied)]], 1)
+    if cross_view != "partial" and len(tied) == len(prompts.views):
+        return Passes(ids), scale
+    compared = found.any(1)
+    if cross_view == "partial":
+        count = math.ceil(PARTIAL_SHARE * batch)
+        compared[torch.randperm(batch, device=device)[count:]] = False
+        scale *= batch / count
+    return Passes(ids, compared[:, None] | (torch.arange(ids.shape[1], device=device) == 0)), scale
+
+
 def view_tuning_loss(
     model: nn.Module,
-    clips: Tensor,
+    clips: Any,
     labels: Tensor,
     view: View,
     *,
@@ -62,10 +109,15 @@ def view_tuning_loss(
     cross_view: str = "sampled",
     boxes: Tensor | None = None,
 ) -> Tensor:
-    """Cross-entropy with each clip's own prompts, plus `weight` times the cross-view loss.
+    """Cross-entropy of each clip's output for its view, plus `weight` times the cross-view loss.
+
+    The cross-view loss ties the source views together, so that their joint prompt works. An added
+    view takes no part in it, and nor does one with a head, whose corrected output is what trains.
 
     Args:
-        model: A wrapped model, bare or inside DDP, `torch.compile` or peft. It is called once.
+        model: A wrapped model, bare or inside DDP, `nn.DataParallel`, `torch.compile` or peft. It
+            is called once.
+        labels: `[B]` classes, or `[B, K]` probabilities.
         cross_view: `"all"` takes a pass for every view. `"sampled"` takes two: it draws one other
             view for each clip, and scales its term so that the mean is the same. `"partial"`
             takes 1.25: it does so for a random quarter of the clips, again with the same mean.
@@ -74,24 +126,17 @@ def view_tuning_loss(
         raise InputError(f"Unknown cross_view {cross_view!r}. Choose from {listed(CROSS_VIEW)}.")
     if view is None or (isinstance(view, list | tuple) and None in view):
         raise InputError("view_tuning_loss needs the view of every clip, but got None.")
-    prompts: Any = next(m.view_prompts for m in model.modules() if hasattr(m, "view_prompts"))
-    batch, others = clips.shape[0], len(prompts.views) - 1
-    own = prompts.ids(view, batch).expand(batch)
-    if weight == 0 or others == 0:
-        shifts = own.new_zeros(0, batch)
-    elif cross_view == "all":
-        shifts = torch.arange(1, others + 1, device=own.device)[:, None]
-    else:
-        shifts = torch.randint(1, others + 1, (1, batch), device=own.device)
-    ids = torch.cat([own[None], (own + shifts) % (others + 1)])
-    if cross_view == "partial" and len(shifts):
-        chosen = torch.randperm(batch, device=own.device)[: math.ceil(PARTIAL_SHARE * batch)]
-        boxes = None if boxes is None else torch.cat([boxes, boxes[chosen.to(boxes.device)]])
-        view = torch.cat([own, ids[1, chosen]])
-        logits = logits_of(model(torch.cat([clips, clips[chosen]]), view=view, boxes=boxes))
-        logits, divergence = logits[:batch], cross_view_loss(logits[chosen], logits[batch:])
-    else:
-        logits = logits_of(model(clips, view=ids, boxes=boxes)).unflatten(0, ids.shape)
-        logits, divergence = logits[0], cross_view_loss(logits[0], logits[1:])
-    scale = 1 if cross_view == "all" else others
-    return F.cross_entropy(logits, labels) + weight * scale * divergence
+    wrapped: Any = next((m for m in model.modules() if hasattr(m, "gives_embeddings")), None)
+    if wrapped is None:
+        raise InputError("view_tuning_loss needs a model from wrap_with_view_prompts.")
+    if wrapped.gives_embeddings and set(model.parameters()) <= set(wrapped.parameters()):
+        raise InputError("This model gives embeddings, not logits. Wrap it with classes=.")
+    batch = batch_size(clips)
+    own = wrapped.view_prompts.ids(view, batch).expand(batch)
+    passes, scale = _passes(wrapped.view_prompts, own, cross_view if weight else None)
+    logits = logits_of(model(clips, view=passes if scale else own, boxes=boxes))
+    if passes.taken is not None:  # A pass that was left out repeats the clip's own, and adds zero.
+        logits = logits[passes.taken.flatten().cumsum(0) - 1]
+    logits = logits.unflatten(0, passes.ids.shape).transpose(0, 1)
+    loss = _cross_entropy(logits[0], labels.to(logits.device))
+    return loss + weight * scale * cross_view_loss(logits[0], logits[1:])

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.method.precision import FullPrecision
 
 ROLES = ("left hand", "right hand", "object")
 KINDS = ("hard", "soft")
 MAX_SIZE = 1024
 
 
-class MaskPrompts(nn.Module):
+class MaskPrompts(FullPrecision):
     """A square patch for each role, added to normalised frames at the centre of its box.
 
     Args:

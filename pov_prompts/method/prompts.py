@@ -5,14 +5,16 @@ Axes: `V` views, `P` tokens of a prompt, `D` width, `B` clips.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.method import stored_views
 from pov_prompts.method.bottlenecks import Bottlenecks
 from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.precision import FullPrecision
 
 View = str | int | Sequence[str | int | None] | Tensor | None
 """One view for a batch, or one for each clip. None is the joint prompt."""
@@ -20,6 +22,16 @@ View = str | int | Sequence[str | int | None] | Tensor | None
 MAX_VIEWS = 4096
 MAX_TOKENS = 1024
 MAX_RANK = 1024
+
+
+class Passes(NamedTuple):
+    """Several views for each clip. The clips come first, where `nn.DataParallel` cuts.
+
+    The output has a row for each of `ids: [B, R]` that is `taken: [B, R]`, clip after clip.
+    """
+
+    ids: Tensor
+    taken: Tensor | None = None
 
 
 class JointPrompt(nn.Module):
@@ -50,7 +62,7 @@ def _check_names(views: Sequence[str]) -> None:
         raise InputError(f"There is already a view named {listed(repeated)}.")
 
 
-class ViewPrompts(nn.Module):
+class ViewPrompts(FullPrecision):
     """Holds what each view owns: its prompts, and perhaps a bottleneck adapter and a head.
 
     Adding or dropping a view makes new parameters, so create the optimiser afterwards.
@@ -60,6 +72,7 @@ class ViewPrompts(nn.Module):
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
         tokens: For each of those layers, `[V, P, D]`.
+        placeholder: With no tokens, a zero that marks the device and is stored in their place.
         updates: The bottleneck adapters, if any view has one.
         starter: If any, a frozen bottleneck that no view applies: a warm start for new ones.
         heads: The heads of the views in `head_views`, in that order.
@@ -75,13 +88,13 @@ class ViewPrompts(nn.Module):
     ) -> None:
         super().__init__()
         _check_names(views)
-        if not 1 <= num_tokens <= MAX_TOKENS:
-            raise InputError(f"num_tokens must be 1 to {MAX_TOKENS}, not {num_tokens}.")
+        if not 0 <= num_tokens <= MAX_TOKENS:
+            raise InputError(f"num_tokens must be 0 to {MAX_TOKENS}, not {num_tokens}.")
         if not 0 <= dropout < 1:
             raise InputError(f"dropout must be from 0 to below 1, not {dropout}.")
         self.views = list(views)
         self.sources = list(views)
-        self.widths = dict(widths)
+        self.widths = dict(widths) if num_tokens else {}
         self.num_tokens = num_tokens
         self.joint = JointPrompt(joint) if isinstance(joint, str) else joint
         self.dropout = nn.Dropout(dropout)
@@ -90,17 +103,27 @@ class ViewPrompts(nn.Module):
         self.heads = nn.ModuleList()
         self.head_views: list[str] = []
         self.tokens = nn.ParameterDict()
-        for layer, width in widths.items():
+        self.placeholder: Tensor
+        self.register_buffer("placeholder", None if self.widths else torch.zeros(()))
+        for layer, width in self.widths.items():
             # Views start close together: the mean of unrelated tokens would be like none of them.
             shared = 0.1 * torch.randn(num_tokens, width)
             self.tokens[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
 
-    def forward(self, view_ids: Tensor) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
-        """Each layer's prompts `[B, P, D]`, and updates, for `view_ids: [B]`. Id `V` is joint."""
-        prompts = {
-            layer: self.dropout(self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids))
-            for layer in self.widths
-        }
+    def forward(
+        self, view_ids: Tensor, clips: Tensor | None = None
+    ) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
+        """Each layer's prompts `[B, P, D]` and bottleneck, for `view_ids: [B]`. Id `V` is joint.
+
+        Rows with the same index in `clips: [B]` share their dropout, so only their views differ.
+        """
+        prompts = {}
+        for layer in self.widths:
+            tokens = self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids)
+            if clips is None or not self.dropout.p:
+                prompts[layer] = self.dropout(tokens)
+            else:
+                prompts[layer] = tokens * self.dropout(torch.ones_like(tokens))[clips]
         if self.updates is None:
             return prompts, []
         owners = self.updates.owners
@@ -112,8 +135,16 @@ class ViewPrompts(nn.Module):
 
     @property
     def owners(self) -> list[str]:
-        """The views that have an update."""
+        """The views that have a bottleneck adapter."""
         return [] if self.updates is None else self.updates.owners
+
+    @property
+    def _any_tensor(self) -> Tensor:
+        return self.tokens[str(min(self.widths))] if self.widths else self.placeholder
+
+    def tables(self) -> list[nn.Parameter]:
+        """The parameters in which each row belongs to one view."""
+        return [*self.tokens.values(), *(self.updates.parameters() if self.updates else ())]
 
     def head_of(self, view: str) -> ViewHead | None:
         head = self.heads[self.head_views.index(view)] if view in self.head_views else None
@@ -126,7 +157,7 @@ class ViewPrompts(nn.Module):
             del self.heads[self.head_views.index(view)]
             self.head_views.remove(view)
         if head is not None:
-            self.heads.append(head.to(next(self.tokens.parameters()).device))
+            self.heads.append(head.to(self._any_tensor.device))
             self.head_views.append(view)
 
     def needs_heads(self, view_ids: Tensor) -> bool:
@@ -168,7 +199,7 @@ class ViewPrompts(nn.Module):
 
     def ids(self, view: View, batch_size: int) -> Tensor:
         """Check `view`, and give its ids: `[1]` for a whole batch, `[B]`, or `[passes, B]`."""
-        device = self.tokens[str(min(self.widths))].device
+        device = self._any_tensor.device
         if isinstance(view, Tensor):
             self._check_ids(view)
             ids = view.to(device, torch.long)
@@ -181,9 +212,22 @@ class ViewPrompts(nn.Module):
         if ids.ndim > 2 or ids.shape[-1] != batch_size:
             raise InputError(
                 f"Got views of shape {tuple(ids.shape)} for {batch_size} clips. Give one view, or "
-                f"one for each clip, from {listed(self.views, 50)}."
+                f"one for each clip, from {listed(self.views, 50)}. nn.DataParallel can share "
+                "them out only as a tensor of ids."
             )
         return ids
+
+    def rows(self, view: View | Passes, batch_size: int) -> tuple[Tensor, Tensor | None]:
+        """The id of each row of the output and, if clips go through more than once, its clip."""
+        ids = self.ids(view.ids.T if isinstance(view, Passes) else view, batch_size)
+        if ids.ndim == 1:
+            return ids, None
+        clips = torch.arange(batch_size, device=ids.device).expand_as(ids)
+        if not isinstance(view, Passes):
+            return ids.flatten(), clips.flatten()
+        if view.taken is None:
+            return ids.T.flatten(), clips.T.flatten()
+        return ids.T[view.taken], clips.T[view.taken]
 
     def _check_ids(self, ids: Tensor) -> None:
         if ids.is_floating_point() or ids.dtype == torch.bool:
@@ -210,25 +254,27 @@ class ViewPrompts(nn.Module):
         self.sources += [name] * source
 
     def add_bottleneck(self, view: str, widths: Sequence[int], rank: int) -> None:
-        """Give a view an update at each layer, whose inputs have `widths`."""
+        """Give a view a bottleneck adapter at each layer, whose inputs have `widths`."""
         view = self.views[self.index(view)]
+        if not widths:
+            raise InputError("A bottleneck adapter needs a known host. This model runs whole.")
         if not 1 <= rank <= MAX_RANK or view in self.owners:
-            raise InputError(f"A view can have one update, of rank 1 to {MAX_RANK}.")
+            raise InputError(f"A view can have one bottleneck adapter, of rank 1 to {MAX_RANK}.")
         if self.updates is None:
-            self.updates = Bottlenecks(widths, rank).to(next(self.tokens.parameters()))
+            self.updates = Bottlenecks(widths, rank).to(self._any_tensor)
         if rank != self.updates.rank:
-            raise InputError(f"This adapter's updates have rank {self.updates.rank}, not {rank}.")
+            raise InputError(f"This model's bottlenecks have rank {self.updates.rank}, not {rank}.")
         self.updates.add(view)
 
     def keep_as_warm_start(self, view: str) -> None:
-        """Drop the only view that owns an update, and keep that update as the starter."""
+        """Drop the only view that owns a bottleneck adapter, and keep that as the warm start."""
         assert self.updates is not None and self.owners == [view]
         self.starter, self.updates = self.updates.requires_grad_(False), None
         self.drop_view(view)
 
     @torch.no_grad()
     def start_warm(self, view: str, strength: float) -> bool:
-        """Make a view's update `strength` times the starter, if there is one of its rank."""
+        """Make a view's bottleneck `strength` times the warm start, if there is one of its rank."""
         if not (self.starter and self.updates and view in self.owners):
             return False
         if self.starter.rank != self.updates.rank:
@@ -262,6 +308,44 @@ class ViewPrompts(nn.Module):
     def _keep(self, ids: list[int]) -> None:
         for layer, tokens in self.tokens.items():
             self.tokens[layer] = nn.Parameter(self._with_joint(tokens)[ids], tokens.requires_grad)
+
+    def get_extra_state(self) -> Tensor:
+        names = ("views", "sources", "owners", "head_views")
+        joint = {"joint": getattr(self.joint, "mode", None)}
+        return stored_views.encode({name: getattr(self, name) for name in names} | joint)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """`_load_from_state_dict` has used it."""
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """Load views by name, with their heads. A `state_dict` with no names loads row by row."""
+        if prefix + stored_views.KEY in state:
+            self._follow(stored_views.decode(state[prefix + stored_views.KEY]), state, prefix)
+        state[prefix + stored_views.KEY] = None
+        super()._load_from_state_dict(state, prefix, *others)
+
+    def _follow(self, stored: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
+        own = stored_views.decode(self.get_extra_state())
+        for name, what in (("views", "views"), ("owners", "views with a bottleneck adapter")):
+            if set(stored[name]) != set(own[name]):
+                raise InputError(
+                    f"The state_dict's {what} are {listed(stored[name])}, but the model's are "
+                    f"{listed(own[name])}. Make them the same with add_view(name, rank=) first."
+                )
+        if stored["joint"] != own["joint"]:
+            raise InputError(
+                f"The state_dict is of a model wrapped with joint={stored['joint']!r}."
+            )
+        stored_views.reorder(state, f"{prefix}tokens.", stored["views"], self.views)
+        stored_views.reorder(state, f"{prefix}updates.", stored["owners"], self.owners)
+        self.sources = [view for view in self.views if view in stored["sources"]]
+        heads = {view: self.head_of(view) for view in self.head_views}
+        for view in heads:
+            self.set_head(view, None)
+        for index, view in enumerate(stored["head_views"]):
+            parts = [state.get(f"{prefix}heads.{index}.{n}") for n in ("weight", "bias", "gain")]
+            whole = all(part is not None for part in parts)
+            self.set_head(view, ViewHead(*parts) if whole else heads.get(view))  # type: ignore[arg-type]
 
     def extra_repr(self) -> str:
         return f"views={self.views}, num_tokens={self.num_tokens}"

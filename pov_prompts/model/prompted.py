@@ -3,32 +3,32 @@
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike, new_files
+from pov_prompts._utils.tensors import batch_size
 from pov_prompts.adapters.card import Scores
 from pov_prompts.adapters.folder import FILES
 from pov_prompts.adapters.publish import push_folder
-from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.backbones.weights import lora
 from pov_prompts.backbones.weights.install import count_classes
-from pov_prompts.backbones.weights.names import share_weights
-from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import Host
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.hosts.registry import host_type_of, without_peft
 from pov_prompts.method.heads import MAX_INPUTS
-from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.method.pooling import folded
-from pov_prompts.method.prompts import View, ViewPrompts
+from pov_prompts.method.prompts import Passes, View
+from pov_prompts.model.checks import hooks_honoured
+from pov_prompts.model.isolation import training_only
+from pov_prompts.model.parts import ModelParts
 from pov_prompts.model.save import write_model
-from pov_prompts.model.undo import Undo
+from pov_prompts.model.twins import twin_of
 
 
 class _Switch(threading.local):
@@ -55,7 +55,7 @@ class Reading(NamedTuple):
     descriptors: Tensor | None
 
 
-class PromptedModel(nn.Module):
+class PromptedModel(ModelParts):
     """A backbone with view prompts. `wrap_with_view_prompts` and the loaders make these.
 
     Attributes:
@@ -68,88 +68,78 @@ class PromptedModel(nn.Module):
         token_dropout: The share of its tokens that a timm ViT leaves out in training mode.
     """
 
-    def __init__(
-        self,
-        backbone: nn.Module,
-        view_prompts: ViewPrompts,
-        masks: MaskPrompts | None,
-        base_snapshot: Snapshot,
-        undo: Undo,
-    ) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.view_prompts = view_prompts
-        self.masks = masks
-        self.base_snapshot = base_snapshot
-        self.classes: list[str] | None = None
-        self.class_parts: list[list[str]] | None = None
-        self.preprocessing: Preprocessing | None = None
-        self.gradient_checkpointing = False
-        self.token_dropout = 0.0
-        self._host_type = host_type_of(backbone)
-        self._undo = undo
-
-    @property
-    def host(self) -> Host:
-        return self._host_type(without_peft(self.backbone))
-
-    @property
-    def views(self) -> list[str]:
-        return list(self.view_prompts.views)
+    gradient_checkpointing = False
+    token_dropout = 0.0
+    _replica_is_off = False
 
     def forward(
         self,
-        clips: Tensor | None = None,
-        view: View = None,
+        clips: Any = None,
+        view: View | Passes = None,
         *,
         boxes: Tensor | None = None,
         pixel_values: Tensor | None = None,
+        pixel_values_videos: Tensor | None = None,
         labels: Tensor | None = None,
         **options: Any,
     ) -> Any:
         """Give the host's kind of output, with logits where its head would apply a softmax.
 
         Args:
-            clips: In the host's own layout. `pixel_values` is transformers' name for them.
+            clips: The host's own input. `pixel_values` and `pixel_values_videos` are transformers'
+                names for it.
             view: A name or id for the batch, one for each clip, or None for the joint prompt. Ids
                 of shape `[passes, B]` run the batch several times and give `passes * B` rows.
             boxes: `[B, T, 3, 4]`, for the masking prompts, which apply in training mode only.
             labels: Passed with `options` to a transformers host, which then gives its loss.
         """
-        clips = pixel_values if clips is None else clips
-        if clips is None:
+        names = {"pixel_values": pixel_values, "pixel_values_videos": pixel_values_videos}
+        named = {name: given for name, given in names.items() if given is not None}
+        if clips is None and self.is_opaque and (named or options):
+            clips, options = named | options, {}
+        elif clips is None and not named:
             raise TypeError("The model needs clips, or pixel_values.")
+        clips = next(iter(named.values())) if clips is None else clips
         if labels is not None:
             options["labels"] = labels
+        clips = self._as_input(clips)
         if self._prompts_on():
             clips = self.apply_masks(clips, boxes)
-        host, (layers, ids) = self.host, self._layers(view, clips.shape[0])
-        output = host.call(layers, clips, **options)
+        host = self.host
+        with nullcontext() if torch.compiler.is_compiling() else hooks_honoured(self):
+            layers, ids = self._layers(host, view, clips)
+            output = host.call(layers, clips, **options)
         if not layers.tapped:
             return output
         descriptors = folded(host.descriptors(layers), MAX_INPUTS)
         amend = partial(self.view_prompts.apply_heads, descriptors=descriptors, view_ids=ids)
         return host.amended(output, amend, labels)
 
-    def features(self, clips: Tensor, view: View = None) -> Tensor:
+    def features(self, clips: Any, view: View = None) -> Tensor:
         """One vector for each clip, `[B, D]`: the classifier's input, or else the embedding."""
-        if self.view_prompts.head_views and count_classes(self.host) is None:
+        host, clips = self.host, self._as_input(clips)
+        if self.view_prompts.head_views and count_classes(host) is None:
             return self.read(clips, view).outputs
-        return self.host.features(self._layers(view, clips.shape[0])[0], clips)
+        return host.features(self._layers(host, view, clips)[0], clips)
 
-    def read(self, clips: Tensor, view: View = None, *, describe: bool = False) -> Reading:
+    def read(self, clips: Any, view: View = None, *, describe: bool = False) -> Reading:
         """What one pass gives, in float32 even under autocast, where close classes would tie."""
-        host, (layers, ids) = self.host, self._layers(view, clips.shape[0])
+        host, clips = self.host, self._as_input(clips)
+        layers, ids = self._layers(host, view, clips)
         with_heads = bool(layers.tapped)
         if describe:
             layers.tapped = host.tapped_layers
         features, outputs = host.read(layers, clips)
+        if self.is_opaque and self.classes and len(self.classes) != outputs.shape[1]:
+            raise InputError(
+                f"The model has {len(self.classes)} class names, but {outputs.shape[1]} outputs."
+            )
         descriptors = folded(host.descriptors(layers), MAX_INPUTS) if layers.tapped else None
         if with_heads and descriptors is not None:
             outputs = self.view_prompts.apply_heads(outputs, descriptors, ids)
         return Reading(features, outputs, descriptors)
 
-    def features_and_logits(self, clips: Tensor, view: View = None) -> tuple[Tensor, Tensor]:
+    def features_and_logits(self, clips: Any, view: View = None) -> tuple[Tensor, Tensor]:
         return self.read(clips, view)[:2]
 
     def apply_masks(self, clips: Tensor, boxes: Tensor | None) -> Tensor:
@@ -162,25 +152,46 @@ class PromptedModel(nn.Module):
         channels = self.host.layout.index("C")
         return self.masks(clips.movedim(channels, -3), boxes).movedim(-3, channels)
 
-    def _prompts_on(self) -> bool:
-        return not any(model is self for model in _switch.off)
+    def _as_input(self, clips: Any) -> Any:
+        """A known host takes one tensor, which PySlowFast's callers put in a list."""
+        if self.is_opaque or isinstance(clips, Tensor):
+            return clips
+        if isinstance(clips, list | tuple) and len(clips) == 1 and isinstance(clips[0], Tensor):
+            return clips[0]
+        raise InputError(f"This model takes one tensor of clips, not a {type(clips).__name__}.")
 
-    def _layers(self, view: View, batch_size: int) -> tuple[Layers, Tensor]:
-        if getattr(self.host.blocks[0], "_is_fsdp_managed_module", False):
+    def _prompts_on(self) -> bool:
+        """False inside `prompts_disabled`, in that thread."""
+        return not (self._replica_is_off or any(model is self for model in _switch.off))
+
+    def _replicate_for_data_parallel(self) -> Any:
+        replica = super()._replicate_for_data_parallel()  # It will run in another thread.
+        replica._replica_is_off = not self._prompts_on()
+        return replica
+
+    def _layers(self, host: Host, view: View | Passes, clips: Any) -> tuple[Layers, Tensor]:
+        """The way through the layers, and the view of each row of the output."""
+        if host.blocks and getattr(host.blocks[0], "_is_fsdp_managed_module", False):
             raise InputError("FSDP is unsupported: prompts call parts of each block. Use DDP.")
-        ids = self.view_prompts.ids(view, batch_size)
-        prompts, updates = self.view_prompts(ids.flatten()) if self._prompts_on() else ({}, [])
-        passes = ids.shape[0] if ids.ndim == 2 else 1
-        dropout = self.token_dropout if self.training else 0.0
-        with_heads = self._prompts_on() and self.view_prompts.needs_heads(ids)
-        tapped = self.host.tapped_layers if with_heads else ()
-        layers = Layers(prompts, updates, passes, self.gradient_checkpointing, dropout, tapped)
-        return layers, ids.flatten()
+        batch, on = batch_size(clips), self._prompts_on()
+        ids, rows = self.view_prompts.rows(view, batch)
+        prompts, bottlenecks = self.view_prompts(ids, rows) if on else ({}, [])
+        layers = Layers(
+            prompts=prompts,
+            bottlenecks=bottlenecks,
+            rows=rows,
+            batch_size=batch,
+            checkpointing=self.gradient_checkpointing,
+            token_dropout=self.token_dropout if self.training else 0.0,
+            tapped=host.tapped_layers if on and self.view_prompts.needs_heads(ids) else (),
+        )
+        return layers, ids
 
     def add_view(self, name: str, *, rank: int = 0, source: bool = False) -> None:
-        """Add a view that starts as the joint prompt, with a low-rank update if `rank` is set.
+        """Add a view that starts as the joint prompt, with a bottleneck adapter if `rank` is set.
 
-        Unless `source` puts it into the joint prompt, no other prediction changes.
+        Unless `source` puts it into the joint prompt, neither adding nor training it changes any
+        other prediction.
         """
         self.view_prompts.add_view(name, source=source)
         try:
@@ -197,7 +208,14 @@ class PromptedModel(nn.Module):
         """Remove a view, from the joint prompt too. The ids of later views go down by one."""
         self.view_prompts.drop_view(name)
 
-    def train(self, mode: bool = True) -> Self:
+    def training_only(self, view: str) -> AbstractContextManager[list[nn.Parameter]]:
+        """Inside this block, only an added view's tokens and bottleneck adapter can learn.
+
+        It gives their parameters, for the optimiser, and restores every flag on leaving.
+        """
+        return training_only(self, view)
+
+    def train(self, mode: bool = True) -> "PromptedModel":
         """Set the mode. What is frozen stays in eval mode, so that its dropout is off."""
         super().train(mode)
         if mode and not all(p.requires_grad for p in self.backbone.parameters()):
@@ -230,19 +248,18 @@ class PromptedModel(nn.Module):
     def gradient_checkpointing_disable(self) -> None:
         self.gradient_checkpointing = False
 
+    activation_checkpointing_enable = gradient_checkpointing_enable
+    activation_checkpointing_disable = gradient_checkpointing_disable
+
     def add_lora(self, rank: int) -> None:
         """Add peft's LoRA to the attention's query and value projections, on a twin of the host."""
-        self.backbone = share_weights(self.backbone)
+        self.backbone = twin_of(self.backbone)
         lora.add_lora(self.backbone, rank)
         self.train(self.training)
 
     def merge_lora(self) -> None:
         """Fold LoRA into the backbone's weights. An adapter saved afterwards holds those."""
         lora.merge_lora(self.backbone)
-
-    def unwrap(self) -> nn.Module:
-        """Give back the host, with the modes and `requires_grad` flags that it came with."""
-        return self._undo.restore()
 
     def save_pretrained(
         self, folder: PathLike, *, scores: Scores | None = None, overwrite: bool = False
@@ -271,5 +288,5 @@ class FixedView(nn.Module):
         self.view = view
         self.training = model.training
 
-    def forward(self, clips: Tensor | None = None, **options: Any) -> Any:
+    def forward(self, clips: Any = None, **options: Any) -> Any:
         return self.model(clips, view=self.view, **options)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
@@ -15,13 +14,13 @@ from pov_prompts.backbones.origin import origin_of
 from pov_prompts.backbones.weights.lora import lora_scales
 from pov_prompts.backbones.weights.names import is_lora, named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
+from pov_prompts.method import stored_views
 from pov_prompts.method.prompts import JointPrompt
+from pov_prompts.model.checks import check_weights
+from pov_prompts.model.parts import ModelParts
 
-Wrapped = Any
-"""A `PromptedModel`, which calls this module and so is not imported by it."""
 
-
-def prompt_tensors(model: Wrapped) -> dict[str, Tensor]:
+def prompt_tensors(model: ModelParts) -> dict[str, Tensor]:
     """The tensors that the wrapper adds to its backbone, under their names in an adapter."""
     groups = {"views": model.view_prompts, "masks": model.masks}
     return {
@@ -29,10 +28,11 @@ def prompt_tensors(model: Wrapped) -> dict[str, Tensor]:
         for group, module in groups.items()
         if module is not None
         for name, tensor in named_weights(module).items()
+        if name != stored_views.KEY
     }
 
 
-def write_model(model: Wrapped, folder: Path, scores: Scores | None) -> None:
+def write_model(model: ModelParts, folder: Path, scores: Scores | None) -> None:
     """Write the prompts, and each backbone tensor that trains or differs from the base.
 
     A backbone from `load_backbone` also goes whole into a file of its own if its base cannot be
@@ -41,12 +41,14 @@ def write_model(model: Wrapped, folder: Path, scores: Scores | None) -> None:
     prompts, masks = model.view_prompts, model.masks
     if type(prompts.joint) is not JointPrompt:
         raise InputError("An adapter can name only the built-in JointPrompt, not a subclass.")
+    check_weights(model)
     lora = lora_scales(model.backbone)
     weights = named_weights(model.backbone)
-    now, base_snapshot = Snapshot.of(weights), model.base_snapshot
+    now, base_snapshot = Snapshot.of(weights), model.baseline.snapshot
     added = {name for name in weights if is_lora(name)}
-    own = now.changed_since(base_snapshot) | added
-    own |= {name for name, tensor in weights.items() if tensor.requires_grad}
+    own = added | {name for name, tensor in weights.items() if tensor.requires_grad}
+    head = {name for name in weights if name.startswith(f"{model.host.classifier_name}.")}
+    own |= model.baseline.changed(weights, now, trained=own | head)
 
     origin = origin_of(model.backbone)
     base = origin.base if origin else None

@@ -1,6 +1,6 @@
 """Giving a backbone view prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import nn
@@ -8,21 +8,41 @@ from torch import nn
 from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones.origin import origin_of
 from pov_prompts.backbones.preprocessing import Preprocessing
-from pov_prompts.backbones.weights.install import count_classes, new_classifier
-from pov_prompts.backbones.weights.names import is_lora, named_weights, share_weights
+from pov_prompts.backbones.weights.install import count_classes, is_untrained, new_classifier
+from pov_prompts.backbones.weights.names import is_lora, named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import Host, host_of
+from pov_prompts.hosts.opaque import Opaque
 from pov_prompts.hosts.probe import verify
+from pov_prompts.hosts.registry import without_peft
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.method.prompts import MAX_VIEWS, JointPrompt, ViewPrompts
+from pov_prompts.model.baseline import Baseline
+from pov_prompts.model.checks import check_backbone
+from pov_prompts.model.parts import holders_of
 from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.model.twins import twin_of
 from pov_prompts.model.undo import Undo
 
 
-def checked_host(backbone: nn.Module) -> Host:
-    if any(isinstance(module, PromptedModel) for module in backbone.modules()):
-        raise InputError("This model already has view prompts. Pass model.unwrap() instead.")
-    return host_of(backbone)
+def _verify(host: Host, prompted: Collection[int]) -> None:
+    modes = Undo(host.model)
+    try:
+        host.prepare()
+        host.model.eval()
+        verify(host, prompted)
+    finally:
+        modes.restore()
+
+
+def _host_or_opaque(backbone: nn.Module) -> Host:
+    """A model that needs no prompts keeps its own host, if it has one that is right for it."""
+    try:
+        host = host_of(backbone)
+        _verify(host, ())
+    except InputError:
+        return Opaque(without_peft(backbone))
+    return host
 
 
 def prompt_widths(host: Host, level: str | Sequence[int]) -> dict[int, int]:
@@ -40,29 +60,48 @@ def prompt_widths(host: Host, level: str | Sequence[int]) -> dict[int, int]:
     return {layer: host.width(layer) for layer in every if layer in layers}
 
 
+def own_backbone(backbone: nn.Module, changing: Collection[str], *, in_place: bool) -> nn.Module:
+    """The backbone for a new wrapper, which will train or replace the tensors named in `changing`.
+
+    It is a twin if they may not change `in_place`, or if anything that trains would be shared with
+    another wrapped model.
+    """
+    holders = holders_of(backbone)
+    held = {parameter for model in holders for parameter in model.backbone.parameters()}
+    weights = named_weights(backbone)
+    copied = {*changing, *(name for name, t in weights.items() if t in held and t.requires_grad)}
+    return twin_of(backbone, copied=copied) if copied and (holders or not in_place) else backbone
+
+
+def baseline_of(backbone: nn.Module, now: Snapshot | None = None) -> Baseline:
+    """`now` is a snapshot of the backbone, if the caller has one."""
+    origin, weights = origin_of(backbone), named_weights(backbone)
+    if origin and origin.base.weights is None:  # It will be saved whole.
+        return Baseline(origin.snapshot, {})
+    now = now or Snapshot.of(weights)
+    return Baseline.of(weights, now, origin.snapshot if origin else now)
+
+
 def assemble(
     backbone: nn.Module,
+    host_type: type[Host],
     prompts: ViewPrompts,
     masks: MaskPrompts | None,
-    base_snapshot: Snapshot,
+    baseline: Baseline,
     undo: Undo,
 ) -> PromptedModel:
     """Check the backbone against itself, freeze it, and put the parts together."""
-    host, training = host_of(backbone), backbone.training
-    host.prepare()
-    try:
-        backbone.eval()
-        verify(host)
-    except InputError:
-        undo.restore()
-        raise
+    if host_type is not Opaque:
+        _verify(host_type(without_peft(backbone)), prompts.widths)
+    elif masks is not None:
+        raise InputError("Masking prompts need a known host, whose input has a known layout.")
     for name, parameter in backbone.named_parameters():
         parameter.requires_grad_(is_lora(name) or "modules_to_save" in name)
-    # Prompts stay in full precision beside a half-precision host, or small steps would be lost.
-    weight = next(backbone.parameters())
+    weight = next((p for p in backbone.parameters() if p.is_floating_point()), torch.zeros(()))
     for module in filter(None, (prompts, masks)):
-        module.to(weight.device, torch.promote_types(weight.dtype, torch.float32))
-    return PromptedModel(backbone, prompts, masks, base_snapshot, undo).train(training)
+        module.to(weight.device, weight.dtype)
+    model = PromptedModel(backbone, host_type, prompts, masks, baseline, undo)
+    return model.train(backbone.training)
 
 
 def wrap_with_view_prompts(
@@ -74,7 +113,7 @@ def wrap_with_view_prompts(
     joint: JointPrompt | str = "mean",
     dropout: float = 0.0,
     masks: MaskPrompts | None = None,
-    train_head: bool = False,
+    train_head: bool | None = None,
     classes: Sequence[str] | None = None,
     preprocessing: Preprocessing | None = None,
 ) -> PromptedModel:
@@ -82,33 +121,43 @@ def wrap_with_view_prompts(
 
     Args:
         views: Names, or a count, which gives `view0`, `view1` and so on.
-        num_tokens: Tokens for each view at each prompted layer.
+        num_tokens: Tokens for each view at each prompted layer. With 0, any `nn.Module` can be
+            wrapped, so that `adapt` can give it views.
         level: Which layers get new prompts: `"model"` (the first), `"block"` (the first of each
             stage), `"layer"` (all), or a list of indices.
         joint: How to combine the views' prompts for an unseen camera: `"mean"` or `"sum"`.
         dropout: On the prompts, in training.
         masks: Masking prompts, applied in training when a call has `boxes`.
-        train_head: Whether the classifier trains too. It is then saved with the prompts.
-        classes: The outputs' names. If the head has another size, a new one is made and trains,
-            on a twin of the backbone that shares its other weights.
+        train_head: Whether the classifier trains too, and is saved with the prompts. By default
+            it does if `classes` or `load_backbone` has just made it.
+        classes: The outputs' names. If the head has another size, a new one is made, on a
+            twin of the backbone that shares its other weights.
         preprocessing: Saved with the adapter. A model from `load_backbone` brings its own.
     """
-    host = checked_host(backbone)
+    check_backbone(backbone)
+    host = host_of(backbone) if num_tokens else _host_or_opaque(backbone)
     if isinstance(views, str):
         raise InputError(f"views takes a list of names or a count, such as [{views!r}].")
     if isinstance(views, int):
         views = [f"view{index}" for index in range(min(views, MAX_VIEWS + 1))]
-    prompts = ViewPrompts(views, prompt_widths(host, level), num_tokens, joint, dropout)
-    origin, undo = origin_of(backbone), Undo(backbone)
-    snapshot = origin.snapshot if origin else Snapshot.of(named_weights(backbone))
-    if classes is not None and len(classes) != count_classes(host):
-        backbone, train_head = share_weights(backbone), True
-        host = host_of(backbone)
-        new_classifier(host, len(classes))
-    if train_head and count_classes(host) is None:
+    widths = prompt_widths(host, level) if num_tokens else {}
+    prompts = ViewPrompts(views, widths, num_tokens, joint, dropout)
+    origin, undo, baseline = origin_of(backbone), Undo(backbone), baseline_of(backbone)
+    # An opaque model may classify by other means than a linear layer. Its classes are then names.
+    has_place = not isinstance(host, Opaque) or host.classifier is not None
+    resized = classes is not None and has_place and len(classes) != count_classes(host)
+    if train_head is None:
+        train_head = resized or is_untrained(host.classifier)
+    if train_head and not resized and count_classes(host) is None:
         raise InputError("This model has no classifier to train. Pass classes= to give it one.")
 
-    model = assemble(backbone, prompts, masks, snapshot, undo)
+    head = f"{host.classifier_name}." if train_head else ()
+    trained = [name for name in named_weights(backbone) if is_lora(name) or name.startswith(head)]
+    backbone = own_backbone(twin_of(backbone) if resized else backbone, trained, in_place=True)
+    host = type(host)(without_peft(backbone))
+    if resized and classes is not None:
+        new_classifier(host, len(classes))
+    model = assemble(backbone, type(host), prompts, masks, baseline, undo)
     if train_head and host.classifier is not None:
         host.classifier.requires_grad_(True)
     if classes is None and origin and not train_head:
