@@ -14,8 +14,11 @@ def export(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
-    """Write one view as an ONNX model, from uint8 clips to logits, checked with onnxruntime."""
-    from pov_prompts.runs.export import export_onnx
+    """Write one view as an ONNX model, from uint8 clips to logits, checked with onnxruntime.
 
-    export_onnx(load_run(run, revision, subfolder), out, view, overwrite=overwrite)
+    Example: pov-prompts export run --view side --out side.onnx
+    """
+    from pov_prompts.model.export import export_onnx
+
+    export_onnx(load_run(run, revision, subfolder).model, out, view, overwrite=overwrite)
     typer.echo(f"Wrote {out}. In onnxruntime it gives the same logits as the run.")
