@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pov_prompts._utils.errors import InputError
+    from pov_prompts.adaptation.camera import adapt
+    from pov_prompts.adaptation.result import Adaptation
+    from pov_prompts.adaptation.suggest import suggest_labels
     from pov_prompts.backbones.preprocessing import Preprocessing
     from pov_prompts.hosts.base import Host
     from pov_prompts.hosts.registry import register_host
@@ -19,14 +22,17 @@ if TYPE_CHECKING:
     from pov_prompts.model.load import load_pretrained, load_view_prompts, merge_adapters
     from pov_prompts.model.prompted import PromptedModel
     from pov_prompts.model.wrap import wrap_with_view_prompts
+    from pov_prompts.training.frozen import train_frozen
 
 __all__ = [
+    "Adaptation",
     "Host",
     "InputError",
     "JointPrompt",
     "MaskPrompts",
     "Preprocessing",
     "PromptedModel",
+    "adapt",
     "cross_view_loss",
     "information_maximization_loss",
     "load_backbone",
@@ -34,11 +40,17 @@ __all__ = [
     "load_view_prompts",
     "merge_adapters",
     "register_host",
+    "suggest_labels",
+    "train_frozen",
     "view_tuning_loss",
     "wrap_with_view_prompts",
 ]
 
 _HOMES = {
+    "train_frozen": "training.frozen",
+    "suggest_labels": "adaptation.suggest",
+    "Adaptation": "adaptation.result",
+    "adapt": "adaptation.camera",
     "Host": "hosts.base",
     "InputError": "_utils.errors",
     "JointPrompt": "method.prompts",

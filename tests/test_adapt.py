@@ -2,21 +2,22 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
 
 from pov_prompts import load_pretrained
-from pov_prompts.adaptation import objectives as adaptation
-from pov_prompts.adaptation.guard import reason_to_undo
-from pov_prompts.data.manifest import read_manifest
-from pov_prompts.runs.adapt import METHODS, plan_adaptation
+from pov_prompts.adaptation import published
+from pov_prompts.adaptation.methods import PUBLISHED
+from pov_prompts.data.manifest import read_manifest, write_manifest
+from pov_prompts.runs.adapt import plan_adaptation
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
 from tests.clips import action_frames, write_csv, write_video
 from tests.conftest import TINY, cli
-from tests.hosts import assert_equal, wrapped
+from tests.hosts import assert_equal
 from tests.trees import write_assembly101_tree, write_h2o_tree
 
 CLIPS = torch.randn(2, 3, 4, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -31,23 +32,14 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["unlabelled", *PUBLISHED])
 def test_each_method_adds_a_view_and_trains_only_its_own_parameters(
     method, tiny_run, tiny_data, tmp_path
 ):
-    files, shots = contents(tiny_run), ["--shots", 1] * (method in ("labels", "finetune"))
-    rate = ["--learning-rate", 1e-3] * (method == "unlabelled")  # Even if the camera is familiar.
-    adapt(
-        tiny_run,
-        tiny_data / "train.csv",
-        tmp_path,
-        "--method",
-        method,
-        "--epochs",
-        2,
-        *shots,
-        *rate,
-    )
+    files, shots = contents(tiny_run), ["--shots", 1] * (method == "finetune")
+    rate = ["--learning-rate", 1e-3] * (method == "unlabelled")  # Even if the model copes already.
+    options = ["--method", method, "--epochs", 2, *shots, *rate]
+    adapt(tiny_run, tiny_data / "train.csv", tmp_path, *options)
     before, after = load_pretrained(tiny_run), load_pretrained(tmp_path)
     assert contents(tiny_run) == files and after.views == ["a", "b", "c"]
     assert not torch.equal(after(CLIPS, "c"), before(CLIPS))
@@ -66,19 +58,43 @@ def test_each_method_adds_a_view_and_trains_only_its_own_parameters(
     assert any("norm" in name for name in changed) == (method in TRAINS)
 
 
-def test_the_method_follows_the_manifest_and_labels_are_read_only_for_shots(tiny_run, tiny_data):
+def test_the_plan_follows_the_manifest_and_labels_are_read_only_if_asked(tiny_run, tiny_data):
     run, manifest = Run.load(tiny_run), read_manifest(tiny_data / "train.csv")
     paired = plan_adaptation(run, manifest, "c", AdaptSettings())
-    alone = plan_adaptation(run, manifest.select("c"), "c", AdaptSettings())
-    assert (paired.method, len(paired.teachers), alone.method) == ("pairs", 12, "unlabelled")
-    assert [row.label for row in paired.rows + alone.rows] == [None] * 12
-    rows = [r for r in manifest.rows if r.view == "c" or r.event == "train-0-0"]
-    assert (
-        plan_adaptation(run, replace(manifest, rows=rows), "c", AdaptSettings()).method
-        == "unlabelled"
-    )
+    alone = plan_adaptation(run, manifest, "c", AdaptSettings(method="unlabelled"))
+    assert (len(paired.teachers), alone.teachers) == (12, [])
+    assert {row.label for row in paired.rows + paired.teachers + alone.rows} == {None}
     few = plan_adaptation(run, manifest, "c", AdaptSettings(shots=2))
-    assert (few.method, [row.label for row in few.rows]) == ("labels", ["open"] * 2 + ["close"] * 2)
+    assert Counter(row.label for row in few.rows) == {"open": 2, "close": 2, None: 2}
+    assert all(
+        r.label for r in plan_adaptation(run, manifest, "c", AdaptSettings(labels=True)).rows
+    )
+
+
+def test_suggested_clips_are_labelled_and_adapted_on_again_and_reported(tiny_run, tmp_path):
+    """The new camera shows each action in the other's colour."""
+    rows = [
+        {"video": write_video(tmp_path / f"{i}.mp4", action_frames(i % 2, seed=i), 8), "view": "c"}
+        for i in range(8)
+    ]
+    clips, asked = write_csv(tmp_path / "new.csv", rows), tmp_path / "to-label.csv"
+    cli("suggest", tiny_run, clips, "--view", "c", "--count", 2, "--out", asked)
+    assert "label" in asked.read_text().splitlines()[0]
+
+    def answer(manifest, path):
+        rows = read_manifest(manifest).rows
+        answers = [replace(r, label=("close", "open")[int(r.video.stem) % 2]) for r in rows]
+        write_manifest(path, answers, overwrite=True)
+        return path
+
+    options = ["--view", "c", "--labels", "--json", "--out"]
+    first = cli("adapt", tiny_run, clips, answer(asked, asked), *options, tmp_path / "first").json
+    assert (first["clips"], first["labelled"], first["applied"]) == (8, 2, True)
+    every = answer(clips, tmp_path / "all.csv")
+    again = cli("adapt", tmp_path / "first", every, *options, tmp_path / "again").json
+    assert (again["labelled"], again["before"]) == (8, 1)
+    cli("report", tmp_path / "again", every, "--out", tmp_path / "page.html")
+    assert "<b>c</b> from 0.0 to 100.0" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_synchronised_cameras_teach_one_that_swaps_the_classes(tiny_run, tiny_data, tmp_path):
@@ -95,8 +111,8 @@ def test_synchronised_cameras_teach_one_that_swaps_the_classes(tiny_run, tiny_da
             label = row.label if split == "test" else ""
             rows.append({"video": video, "view": row.view, "label": label, "event": row.event})
         write_csv(tmp_path / f"{split}.csv", rows)
-    said = adapt(tiny_run, tmp_path / "train.csv", tmp_path / "new", "--epochs", 25).err
-    assert "'pairs'" in said and "taught by a, b" in said
+    said = adapt(tiny_run, tmp_path / "train.csv", tmp_path / "new", "--no-refine").err
+    assert "0% before and 100% after" in said and "taught by a, b" in said
     scores = cli("evaluate", tmp_path / "new", tmp_path / "test.csv", "--json").json["views"]
     assert (scores["c"]["unprompted"]["top1"], scores["c"]["action"]["top1"]) == (0, 1)
     assert scores["c"]["seen"] and scores["a"]["action"]["top1"] == 1
@@ -104,7 +120,7 @@ def test_synchronised_cameras_teach_one_that_swaps_the_classes(tiny_run, tiny_da
 
 def test_a_collapse_is_caught_and_undone(tiny_run, tiny_data, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        adaptation.InfoMax,
+        published.InfoMax,
         "loss",
         lambda self, features, logits, index: -logits.log_softmax(1)[:, 0].mean(),
     )
@@ -114,33 +130,16 @@ def test_a_collapse_is_caught_and_undone(tiny_run, tiny_data, tmp_path, monkeypa
         in adapt(tiny_run, tiny_data / "train.csv", tmp_path, *options).err
     )
     assert_equal(load_pretrained(tmp_path)(CLIPS, "c"), load_pretrained(tiny_run)(CLIPS))
-    assert json.loads((tmp_path / "metrics.json").read_text())["adapting c"]["undone"]
+    assert json.loads((tmp_path / "metrics.json").read_text())["adapting c"]["applied"] is False
 
 
-def test_a_run_trained_without_mirroring_is_adapted_without(tiny_data, tmp_path):
-    manifest, options = tiny_data / "train.csv", ["--views", "a,b", "--no-flip", "--epochs", 1]
-    cli("train", manifest, *TINY, *options, "--out", tmp_path / "run")
-    adapt(tmp_path / "run", manifest, tmp_path / "new", "--epochs", 1)
-    assert json.loads((tmp_path / "new/settings.json").read_text())["adapting c"]["flip"] is False
-
-
-def test_the_guard_by_hand():
-    mixed = torch.eye(4).repeat(10, 1)
-    assert reason_to_undo(mixed, mixed, 1) is None
-    assert "collapsed" in reason_to_undo(mixed, mixed[[0] * 39 + [1]], 0)
-    assert "overturned 100%" in reason_to_undo(mixed, mixed.roll(1, 1), 1)
-    assert reason_to_undo(mixed, mixed.roll(1, 1), 0.5) is None
-    assert reason_to_undo(mixed, mixed.roll(1, 1), 1, taught=mixed.roll(1, 1)) is None
-    assert "agrees less" in reason_to_undo(mixed, mixed.roll(1, 1), 1, taught=mixed)
-
-
-def test_shot_with_clips_of_two_classes_out_of_ten():
-    features = torch.tensor([[1.0, 0.1], [1, 0], [1, -0.1], [-1, 0.1], [-1, 0]])
-    probabilities = torch.eye(10)[[3, 3, 7, 7, 7]]
-    assert adaptation.nearest_centroids(features, probabilities).tolist() == [3, 3, 3, 7, 7]
-    shot = adaptation.Shot(wrapped()[0], adaptation.Target("top", None, None, 1, probabilities))
-    shot.labels = probabilities.argmax(1)
-    assert shot.loss(features, 200 * probabilities, torch.arange(5)).isfinite()
+@pytest.mark.parametrize("flip", [False, True])
+def test_clips_are_mirrored_only_if_asked_and_the_adapter_remembers(flip, tiny_data, tmp_path):
+    options = ["--views", "a,b", "--stage", "views", *["--flip"] * flip]
+    cli("train", tiny_data / "train.csv", *TINY, *options, "--out", tmp_path)
+    run = Run(load_pretrained(tmp_path))  # As from the Hub, with no settings.
+    assert run.augmentation(AdaptSettings()).flip is flip
+    assert run.preprocessing.seconds == 1 and not run.preprocessing.crop
 
 
 @pytest.mark.parametrize(
@@ -149,8 +148,7 @@ def test_shot_with_clips_of_two_classes_out_of_ten():
         (["--view", "A"], "already has the view"),
         (["--view", "z"], "no view 'z'"),
         (["--method", "tent", "--shots", 2], "need each other"),
-        (["--method", "infomax", "--accumulation", 2], "cannot be accumulated"),
-        (["--method", "magic"], "'auto', 'pairs'"),
+        (["--method", "magic"], "'auto', 'unlabelled'"),
     ],
 )
 def test_bad_requests_are_explained(tiny_run, tiny_data, tmp_path, options, message):
@@ -165,10 +163,8 @@ def test_the_starting_run_cannot_be_the_output(tiny_run, tiny_data, tmp_path):
 
 
 def test_compare_fills_its_table_and_keeps_finished_seeds(tiny_data, tmp_path, monkeypatch):
-    for name, method in METHODS.items():
-        monkeypatch.setitem(
-            METHODS, name, replace(method, budget=replace(method.budget, fewest=1, most=1))
-        )
+    quick = replace(PUBLISHED["finetune"].budget, fewest=1, most=1)
+    monkeypatch.setitem(PUBLISHED, "finetune", replace(PUBLISHED["finetune"], budget=quick))
     command = [
         "compare",
         tiny_data / "train.csv",
@@ -196,7 +192,7 @@ def test_compare_fills_its_table_and_keeps_finished_seeds(tiny_data, tmp_path, m
     source_only = next(r for r in first if r["method"] == "source only")
     assert source_only["action"] == source_only["unprompted"]
     both = cli(*command, "--seeds", "0,1")
-    assert both.err.count("by method 'aad'") == 1
+    assert both.err.count("c: aad: epoch") == 1
     assert all(
         text in both.out for text in ("Tent", "SHOT", "AaD", "level = layer", "over 2 seeds")
     )

@@ -8,13 +8,13 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from pov_prompts.runs.defaults import mirrors
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from pov_prompts import load_pretrained
 from pov_prompts.adapters import folder
 from pov_prompts.data.manifest import read_manifest
-from pov_prompts.runs.defaults import mirrors
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings, recipe_names
 from pov_prompts.training.objectives import LearnViews
 from tests.clips import action_frames, write_csv, write_frames

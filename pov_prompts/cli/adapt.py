@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.cli import options
+from pov_prompts.cli import recording_options as recordings
 from pov_prompts.cli.options import with_settings
 from pov_prompts.runs.settings import AdaptSettings
 
@@ -14,11 +15,28 @@ from pov_prompts.runs.settings import AdaptSettings
 @with_settings(AdaptSettings)
 def adapt(
     run: options.RunName,
-    manifest: options.ManifestPath,
-    view: Annotated[str, typer.Option(help="The new camera, as the manifest names it.")],
+    footage: Annotated[
+        list[str],
+        typer.Argument(
+            help="A manifest, or uncut videos as NAME=VIDEO. A second manifest, such as the one "
+            "from suggest, adds its labels to the first."
+        ),
+    ],
+    view: Annotated[str, typer.Option(help="The new camera, as the footage names it.")],
     out: options.OutFolder,
     settings: AdaptSettings,
     overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+    window: recordings.Window = None,
+    offsets: recordings.Offsets = None,
+    fps: recordings.Fps = None,
+    save_manifest: Annotated[
+        Path | None,
+        typer.Option(
+            help="Also write the clips that it learns from to this CSV file.",
+            rich_help_panel=recordings.PANEL,
+        ),
+    ] = None,
     tracker: options.Tracker = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -26,18 +44,44 @@ def adapt(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
-    """Add a camera to a copy of a run. Its labels are read only with --shots."""
-    from pov_prompts.backbones.weights.snapshot import Snapshot
-    from pov_prompts.data.manifest import read_manifest
-    from pov_prompts.runs.adapt import adapt, plan_adaptation
+    """Add a camera to a copy of a run, from its clips, synchronised cameras or a few labels.
+
+    Example: pov-prompts adapt run new.csv --view wrist --out adapted
+    """
+    from functools import reduce
+
+    from pov_prompts._utils.files import refuse_existing
+    from pov_prompts.data.manifest import read_manifest, write_manifest
+    from pov_prompts.runs.adapt import adapt, plan_adaptation, with_labels
+    from pov_prompts.runs.recordings import windows_of_recordings
     from pov_prompts.runs.workspace import job_in
 
     if out.resolve() == Path(run, subfolder or "").resolve():
         raise InputError(f"{run} is never changed by adapting. Choose another --out.")
+    videos = recordings.named_videos(footage)
+    if videos and view not in videos:
+        raise InputError(f"--view {view!r} is not among the videos' names, {listed(videos)}.")
+    if not videos and (offsets or fps):
+        raise InputError("--offsets and --fps are for NAME=VIDEO. A manifest has columns for them.")
+    if len(footage) > 1 and not (videos or settings.labels or settings.shots):
+        raise InputError("A second manifest gives labels, so add --labels.")
+    if save_manifest:
+        refuse_existing(save_manifest, overwrite=overwrite)
     with job_in(out, overwrite, precision, workers, tracker, device) as job:
         loaded = options.load_run(run, revision, subfolder)
-        plan = plan_adaptation(loaded, read_manifest(manifest), view, settings)
-        recipe = (settings.job(), Snapshot.of(loaded.model.state_dict()).fingerprint())
-        checkpoints = job.checkpoints(recipe, plan.rows + plan.teachers)
-        adapt(loaded, plan, settings, job.runtime, checkpoints)
+        if videos:
+            starts = recordings.parse_offsets(offsets)
+            manifest = windows_of_recordings(loaded, videos, window=window, offsets=starts, fps=fps)
+        else:
+            manifest = reduce(with_labels, map(read_manifest, footage))
+        plan = plan_adaptation(loaded, manifest, view, settings, None if videos else window)
+        rows = plan.rows + plan.teachers
+        checkpoints = job.checkpoints(settings.job(), rows, loaded.model)
+        result = adapt(loaded, plan, settings, job.runtime, checkpoints)
+        job.runtime.say(str(result))
         job.save(loaded)
+    if job.runtime.rank == 0:
+        if save_manifest:
+            write_manifest(save_manifest, rows, overwrite=overwrite)
+        if as_json:
+            options.print_json(loaded.metrics[f"adapting {plan.view}"])

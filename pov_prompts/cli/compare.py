@@ -13,17 +13,33 @@ from pov_prompts.runs.settings import AdaptSettings, TrainSettings, split_names
 
 @with_settings(TrainSettings, leave_out=("seed",))
 def compare(
-    train: Annotated[Path, typer.Argument(help="The source clips, and those to adapt on.")],
+    train: Annotated[Path, typer.Argument(help="A manifest of the source cameras' clips.")],
     test: Annotated[Path, typer.Argument(help="The clips to score.")],
     targets: Annotated[str, typer.Option(help="The cameras to adapt to, such as the head's.")],
     settings: TrainSettings,
     source: str | None,
+    adapt_on: Annotated[
+        Path | None,
+        typer.Option(
+            help="Separate footage to adapt on. "
+            "By default, the targets' rows of TRAIN, on which teachers look too good."
+        ),
+    ] = None,
     unseen: Annotated[str, typer.Option(help="Fixed cameras to hold out and score too.")] = "",
-    seeds: Annotated[str, typer.Option(help="One run for each.")] = "0,1,2",
-    shots: Annotated[int, typer.Option(help="Labelled clips a class, for few-shot.", min=1)] = 5,
-    adapt_epochs: Annotated[int, typer.Option(help="Of every zero-shot method.", min=1)] = 10,
+    seeds: Annotated[
+        str, typer.Option(help="Train and adapt once for each of these seeds.")
+    ] = "0,1,2",
+    shots: Annotated[
+        int, typer.Option(help="How many labels a class few-shot methods get.", min=1)
+    ] = 5,
+    adapt_epochs: Annotated[
+        int, typer.Option(help="How many epochs each zero-shot method runs.", min=1)
+    ] = 10,
     ablate: Annotated[
-        str, typer.Option(help="Any of masks, simulated-views, cross-view, level, joint, views.")
+        str,
+        typer.Option(
+            help="Also vary any of masks, simulated-views, cross-view, level, joint, views."
+        ),
     ] = "",
     out: Annotated[
         Path | None, typer.Option(help="A folder that keeps each seed's results for a rerun.")
@@ -33,7 +49,10 @@ def compare(
     precision: options.Precision = "auto",
     workers: options.Workers = None,
 ) -> None:
-    """Run the paper's four protocols with source only, Tent, SHOT and AaD, and print one table."""
+    """Run the paper's four protocols with source only, Tent, SHOT and AaD, and print one table.
+
+    Example: pov-prompts compare train.csv test.csv --adapt-on new.csv --targets head
+    """
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.tables import print_comparison
     from pov_prompts.runs.compare import Comparison, Study
@@ -46,7 +65,13 @@ def compare(
     paper = AdaptSettings.load(source, {})
     study = Study(settings, paper, *cameras, shots, adapt_epochs, split_names(ablate))
     runtime = Runtime(precision, workers, device=device)
-    comparison = Comparison(study, read_manifest(train), read_manifest(test), runtime)
+    comparison = Comparison(
+        study,
+        read_manifest(train),
+        read_manifest(test),
+        runtime,
+        read_manifest(adapt_on) if adapt_on else None,
+    )
     results = [
         {"seed": seed} | result
         for seed in map(int, numbers)

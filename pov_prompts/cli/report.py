@@ -22,11 +22,15 @@ def report(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
-    """Write one HTML page of scores, gains per class, confusions, features and example clips."""
+    """Write one HTML page of scores, gains per class, confusions, features and example clips.
+
+    Example: pov-prompts report adapted test.csv --out report.html
+    """
     refuse_existing(out, overwrite=overwrite)
 
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.page import render_page
+    from pov_prompts.runs.adapt import before_adapting
     from pov_prompts.runs.evaluate import evaluate
     from pov_prompts.training.runtime import Runtime
 
@@ -34,8 +38,9 @@ def report(
     rows = rows.select(split_names(views)) if views else rows
     loaded = options.load_run(run, revision, subfolder)
     evaluation = evaluate(loaded, rows, runtime, skip_bad=skip_bad)
+    before = before_adapting(loaded, evaluation.rows, runtime)
     if runtime.rank == 0:
-        page = render_page(loaded, evaluation, Path(run).resolve().name, manifest)
+        page = render_page(loaded, evaluation, Path(run).resolve().name, manifest, before)
         with new_file(out, overwrite=overwrite) as staged:
             staged.write_text(page, encoding="utf-8")
         typer.echo(f"Wrote {out}.")

@@ -15,14 +15,19 @@ def train(
     manifest: options.ManifestPath,
     out: options.OutFolder,
     settings: TrainSettings,
-    test: Annotated[Path | None, typer.Option(help="A manifest to score the run on.")] = None,
+    test: Annotated[
+        Path | None, typer.Option(help="Score the finished run on this manifest.")
+    ] = None,
     overwrite: options.Overwrite = False,
     tracker: options.Tracker = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
 ) -> None:
-    """Train a backbone and view prompts. If it is stopped, the same command goes on from there."""
+    """Train a model on labelled clips. If it is stopped, the same command goes on from there.
+
+    Example: pov-prompts train train.csv --stage views --backbone facebook/dinov2-small --out run
+    """
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.tables import print_scores
     from pov_prompts.runs.evaluate import evaluate
@@ -35,7 +40,12 @@ def train(
         held_out = read_manifest(test) if test else None
         if held_out:
             readable_rows(labelled(held_out))
-        run = train(source, settings, job.runtime, job.checkpoints(settings.job(), source.rows))
+        run = train(
+            source,
+            settings,
+            job.runtime,
+            job.checkpoints(settings.job(), source.rows, settings.backbone),
+        )
         if held_out:
             run.metrics["scores"] = evaluate(run, held_out, job.runtime).scores
         job.save(run)

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,17 @@ EXAMPLES = 6
 _FRAMES, _SIDE = 12, 240
 
 
-def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path) -> str:
-    """The page's text. Videos are named from the manifest's folder, never by an absolute path."""
+def render_page(
+    run: Run,
+    evaluation: Evaluation,
+    run_name: str,
+    manifest: Path,
+    before: Mapping[int, int] | None = None,
+) -> str:
+    """The page's text. Videos are named from the manifest's folder, never by an absolute path.
+
+    `before` is what `before_adapting` gives. Those rows are compared with it.
+    """
     rows, outputs, classes = evaluation.rows, evaluation.outputs, run.classes
     assert outputs.unprompted is not None
     truths, views = [str(row.label) for row in rows], [row.view for row in rows]
@@ -35,6 +45,13 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
         [classes[index] for index in probabilities.argmax(1).tolist()]
         for probabilities in (outputs.probabilities, outputs.unprompted)
     )
+
+    changes = defaultdict(list)
+    for index, guess in (before or {}).items():
+        unprompted[index] = classes[guess]
+        changes[views[index]].append(
+            [one[index] == truths[index] for one in (unprompted, predicted)]
+        )
 
     def examples(right: bool) -> list[dict[str, Any]]:
         members = [i for i, truth in enumerate(truths) if (truth == predicted[i]) == right]
@@ -54,6 +71,7 @@ def render_page(run: Run, evaluation: Evaluation, run_name: str, manifest: Path)
         table=score_rows(scores),
         notes=notes,
         warnings=[note for note in notes if note == SYNTHETIC or note.startswith("Leak:")],
+        adapted={view: 100 * np.mean(hits, 0) for view, hits in changes.items()},
         gains=figures.class_gains(truths, unprompted, predicted),
         confusion=figures.confusion(truths, predicted),
         places=figures.feature_map(outputs.features.numpy(), views),

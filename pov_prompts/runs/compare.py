@@ -9,30 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts._utils.files import new_file, read_json
+from pov_prompts._utils.files import new_file, read_json, refuse_existing
+from pov_prompts.adaptation.methods import PUBLISHED
 from pov_prompts.data.manifest import Manifest
-from pov_prompts.runs.adapt import METHODS, adapt, plan_adaptation
+from pov_prompts.runs.adapt import adapt, plan_adaptation
 from pov_prompts.runs.evaluate import evaluate
-from pov_prompts.runs.rows import labelled, readable_rows, respelled
+from pov_prompts.runs.rows import labelled, readable_rows
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings, split_names
-from pov_prompts.runs.train import Training, rewrapped, source_rows, start_run
-from pov_prompts.runs.warm_start import learn_warm_start
+from pov_prompts.runs.train import learn, rewrapped, source_rows, start_run
 from pov_prompts.runs.workspace import identity
 from pov_prompts.training.runtime import Runtime
 
 NO_DATA, UNSEEN = "no target clips", "unseen fixed camera"
-ADAPTED = [  # Protocol, name and method.
-    ("zero-shot", "Tent", "tent"),
-    ("zero-shot", "SHOT", "shot"),
-    ("zero-shot", "AaD", "aad"),
-    ("zero-shot", "POV", "infomax"),
-    ("zero-shot", "unlabelled (default)", "unlabelled"),
-    ("zero-shot, synchronised", "pairs (default)", "pairs"),
-    ("few-shot", "POV (all weights)", "finetune"),
-    ("few-shot", "labels (default)", "labels"),
-]
-BASELINES = ("tent", "shot", "aad")
+ADAPTED = {  # Each method's protocol, in the order of the table.
+    **{name: "zero-shot" for name, method in PUBLISHED.items() if not method.needs_labels},
+    "unlabelled": "zero-shot",
+    "pairs": "zero-shot, synchronised",
+    **{name: "few-shot" for name, method in PUBLISHED.items() if method.needs_labels},
+    "labels": "few-shot",
+}
 ABLATIONS: dict[str, tuple[str, list[Any]]] = {
     "masks": ("masks", ["off", "hard", "soft"]),
     "simulated-views": ("simulated_views", [0.0, 0.5]),
@@ -66,9 +62,16 @@ class Study:
 
 
 class Comparison:
-    """Adapts on the targets' rows of `train`, and scores on their rows of `test`."""
+    """Adapts on the targets' rows of `footage`, or else of `train`, and scores on `test`."""
 
-    def __init__(self, study: Study, train: Manifest, test: Manifest, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        study: Study,
+        train: Manifest,
+        test: Manifest,
+        runtime: Runtime,
+        footage: Manifest | None = None,
+    ) -> None:
         held_out = [*study.targets, *study.unseen]
         sources = split_names(study.settings.views or "") or [
             v for v in train.views if v not in held_out
@@ -83,27 +86,30 @@ class Comparison:
             )
         self.study, self.runtime = study, runtime
         self.source = source_rows(train, replace(study.settings, views=",".join(sources)))
-        self.train, self.test = (
-            train.select([*sources, *study.targets]),
-            labelled(test.select(held_out)),
+        self.test, footage = labelled(test.select(held_out)), footage or train
+        footage = footage.select(
+            [*(view for view in sources if view in footage.views), *study.targets]
         )
         if "masks" in study.ablations and not any(row.boxes for row in self.source.rows):
             raise InputError(f"The ablation of masks needs a 'boxes' column in {train.path}.")
         # A label that no source clip has cannot be a shot, but its clip can still be adapted on.
         known = {row.label for row in self.source.rows}
-        rows = [row if row.label in known else row.unlabelled() for row in self.train.rows]
-        self.train = Manifest(train.path, rows)
+        rows = [row if row.label in known else row.unlabelled() for row in footage.rows]
+        self.footage = Manifest(footage.path, rows)
         for view in study.targets:
-            labelled(self.train.select([view]))
-        readable_rows(self.train.select(study.targets))
+            labelled(self.footage.select([view]))
+        readable_rows(self.footage.select(study.targets))
         readable_rows(self.test)
 
     def results(self, seed: int, folder: Path | None = None) -> list[Result]:
         """One seed's results. With `folder`, they are kept there and not computed again."""
-        name = identity(self.study, self.train.rows + self.test.rows)
+        rows = self.source.rows + self.footage.rows + self.test.rows
+        name = identity(self.study, rows, self.runtime, self.study.settings.backbone)
         file = folder and folder / f"{name}-seed-{seed}.json"
         if file and file.exists():
             return read_json(file)["results"]
+        if file:
+            refuse_existing(file)
         results = list(self._run(replace(self.study.settings, seed=seed)))
         if file and self.runtime.rank == 0:
             with new_file(file) as temporary:
@@ -129,15 +135,11 @@ class Comparison:
             if stage_1
             else start_run(self.source, settings)
         )
-        training = Training(run, self.source, settings, self.runtime)
-        if stage_1 is None and settings.stage == "all":
-            training.learn_actions(run)
-        training.learn_views(run)
+        learn(run, self.source, settings, self.runtime, actions=stage_1 is None)
         return run
 
     def _run(self, settings: TrainSettings) -> Iterator[Result]:
         study, run = self.study, self._trained(settings)
-        learn_warm_start(run, respelled(self.source, run.model).rows, settings, self.runtime)
         for protocol, views in ((NO_DATA, study.targets), (UNSEEN, study.unseen)):
             with run.model.prompts_disabled():
                 yield from self._scored(run, protocol, "source only", views)
@@ -151,7 +153,9 @@ class Comparison:
                 variant = (
                     run
                     if changed == settings
-                    else self._trained(changed, None if name in STAGE_1 else run)
+                    else self._trained(
+                        replace(changed, starter=False), None if name in STAGE_1 else run
+                    )
                 )
                 views = [*study.targets, *study.unseen]
                 yield from self._scored(variant, f"ablation, {NO_DATA}", f"{name} = {value}", views)
@@ -159,23 +163,26 @@ class Comparison:
     def _adapted(self, run: Run, view: str, settings: TrainSettings) -> Iterator[Result]:
         shared = ("batch_size", "accumulation", "checkpointing", "flip", "seed")
         base = AdaptSettings(**{name: getattr(settings, name) for name in shared})
-        synchronised = plan_adaptation(run, self.train, view, base).method == "pairs"
-        for protocol, name, method in ADAPTED:
+        synchronised = bool(plan_adaptation(run, self.footage, view, base).teachers)
+        for method, protocol in ADAPTED.items():
             if method == "pairs" and not synchronised:
                 continue
+            published = PUBLISHED.get(method)
             options = replace(
                 base,
                 method=method,
                 shots=self.study.shots if protocol == "few-shot" else None,
                 epochs=self.study.adapt_epochs if protocol == "zero-shot" else None,
             )
-            if method in ("infomax", "finetune"):
+            if published and published.prompted:
                 paper = self.study.paper
                 options = replace(options, learning_rate=paper.learning_rate, warmup=paper.warmup)
             adapted = copy.deepcopy(run)
             # The baselines start from the stage 1 model, which has no prompts.
-            with adapted.model.prompts_disabled() if method in BASELINES else nullcontext():
-                plan = plan_adaptation(run, self.train, view, options)
+            bare = published and not published.prompted
+            with adapted.model.prompts_disabled() if bare else nullcontext():
+                plan = plan_adaptation(run, self.footage, view, options)
                 # Other people's methods are scored as they are, with no undoing of their harm.
-                adapt(adapted, plan, options, self.runtime, guarded=METHODS[method].updates)
+                adapt(adapted, plan, options, self.runtime, guarded=False)
+                name = published.title if published else f"{method} (default)"
                 yield from self._scored(adapted, protocol, name, [view])

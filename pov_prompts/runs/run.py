@@ -2,23 +2,25 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike, new_files, read_json
-from pov_prompts._utils.identity import job_hash
 from pov_prompts.adapters.folder import FILES
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.manifest import Row
+from pov_prompts.data.transforms import Augmentation
 from pov_prompts.model.load import load_pretrained
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.model.save import write_model
-from pov_prompts.training.feed import Items
-from pov_prompts.training.loop import Objective, Schedule, fit
+from pov_prompts.runs.settings import Settings
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.stages import Stages
 
 RECORDS = ("settings", "metrics", "footprint")
 RUN_FILES = (*(f"{record}.json" for record in RECORDS), *FILES)
@@ -36,6 +38,20 @@ def read_record(folder: Path, record: str) -> dict[str, Any]:
         if not sound:
             raise InputError(f"{path} is not a run's {record}: see {name!r}. Mend or delete it.")
     return entries
+
+
+@dataclass
+class Inputs:
+    """Item i is one normalised clip."""
+
+    clips: ClipDataset
+    preprocessing: Preprocessing
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.preprocessing(self.clips[index]["clip"][None])[0]
 
 
 @dataclass
@@ -57,7 +73,10 @@ class Run:
     def load(cls, source: PathLike, **hub_options: Any) -> "Run":
         model = load_pretrained(source, **hub_options)
         folder = Path(source, hub_options.get("subfolder") or "")
-        return cls(model, **{record: read_record(folder, record) for record in RECORDS})
+        run = cls(model, **{record: read_record(folder, record) for record in RECORDS})
+        if run.settings.get("train", {}).get("flip") is True:  # Older configs do not hold it.
+            model.preprocessing = replace(run.preprocessing, flip=True)
+        return run
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         with new_files(folder, RUN_FILES, overwrite=overwrite) as staging:
@@ -86,24 +105,23 @@ class Run:
             **options,
         )
 
-    def learn(
-        self,
-        stage: str,
-        objective: Objective,
-        clips: Items,
-        schedule: Schedule,
-        runtime: Runtime,
-        checkpoints: Path | None,
-    ) -> None:
-        """Train one stage, and record its schedule and losses."""
-        # A stage's state is of no use once an earlier stage has run differently.
-        earlier = [
-            entry.get("losses") for entry in self.metrics.values() if isinstance(entry, dict)
-        ]
-        name = job_hash(stage, replace(schedule, accumulation=1), earlier)
-        file = checkpoints and checkpoints / f"{name}.safetensors"
-        losses = fit(objective, clips, schedule, runtime, title=stage, checkpoint=file)
-        self.metrics[stage] = {"schedule": asdict(schedule), "losses": losses}
+    def inputs(self, rows: Sequence[Row], **options: Any) -> Inputs:
+        """The rows' clips as the model takes them. `options` go to `ClipDataset`."""
+        return Inputs(self.clips(rows, **options), self.preprocessing)
+
+    def augmentation(self, settings: Settings) -> Augmentation:
+        return Augmentation(
+            flip=self.preprocessing.flip if settings.flip is None else settings.flip,
+            min_scale=settings.min_scale,
+            rotation=180,
+            foreshortening=0.5,
+            warp_share=settings.simulated_views,
+        )
+
+    def stages(self, settings: Settings, runtime: Runtime, checkpoints: Path | None) -> Stages:
+        """Stages under these settings, which record themselves in the metrics."""
+        self.model.gradient_checkpointing = settings.checkpointing
+        return Stages(runtime, settings.tuning(), checkpoints, self.metrics)
 
     def remember(self, learned: Mapping[str, Sequence[str]]) -> None:
         """Add to the footprint."""

@@ -2,23 +2,33 @@
 
 import math
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, asdict, dataclass, field, fields, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, get_args
+
+import tomli
+from typing_extensions import Self
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.adaptation.methods import NAMES
+from pov_prompts.training.tuning import Tuning
 
-_METHODS = ("pairs", "unlabelled", "labels", "paper", "infomax", "finetune", "tent", "shot", "aad")
 _RECIPES = resources.files("pov_prompts.runs") / "recipes"
 
 
 def setting(
-    default: Any, text: str, *, choices: tuple[str, ...] = (), span: tuple[float, float] = (0, 1e6)
+    default: Any,
+    text: str,
+    *,
+    choices: tuple[str, ...] = (),
+    span: tuple[float, float] = (0, 1e6),
+    common: bool = False,
 ) -> Any:
-    return field(default=default, metadata={"help": text, "choices": choices, "span": span})
+    return field(
+        default=default, metadata={"help": text, "choices": choices, "span": span, "common": common}
+    )
 
 
 def kind_of(annotation: Any) -> type:
@@ -39,7 +49,7 @@ def _read_toml(source: str) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"{source} is neither a file nor a recipe: {listed(recipe_names())}.")
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomli.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{source} is not valid UTF-8 TOML: {error}") from error
 
@@ -55,26 +65,63 @@ class Settings:
 
     SECTION = ""
 
-    epochs: int | None = setting(None, "Passes over the clips; by default, to suit.", span=(1, 1e5))
-    batch_size: int = setting(16, "Clips in a step, over all processes.", span=(1, 1e5))
-    learning_rate: float | None = setting(
-        None, "The highest; by default, to suit.", span=(1e-9, 10)
+    epochs: int | None = setting(
+        None,
+        "How many passes to make over the clips. By default, more for a small data set.",
+        span=(1, 1e5),
+        common=True,
     )
-    warmup: float = setting(0.1, "The share of steps in which the rate rises.", span=(0, 0.9))
-    accumulation: int = setting(1, "Parts to cut each batch into, to save memory.", span=(1, 1024))
-    checkpointing: bool = setting(False, "Recompute activations, to save memory.")
-    flip: bool | None = setting(None, "Mirror clips; by default, unless labels say left or right.")
-    min_scale: float = setting(0.7, "The least share of the picture in a crop.", span=(0.01, 1))
+    batch_size: int = setting(
+        16, "How many clips make one step, over all processes.", span=(1, 1e5)
+    )
+    learning_rate: float | None = setting(
+        None,
+        "The peak learning rate. By default, 2e-4 for a pretrained backbone in train, and 3e-3 "
+        "or less in adapt.",
+        span=(1e-9, 10),
+    )
+    warmup: float = setting(
+        0.1, "The share of steps over which the learning rate rises to its peak.", span=(0, 0.9)
+    )
+    accumulation: int = setting(
+        1,
+        "Cut each batch into at least this many parts, to save memory. The result is the same.",
+        span=(1, 1024),
+    )
+    checkpointing: bool = setting(
+        False, "Recompute activations in the backward pass, to save memory."
+    )
+    flip: bool | None = setting(
+        None,
+        "Mirror half of the clips. Use it only if no action depends on left and right. Off by "
+        "default; adapt follows the run.",
+    )
+    min_scale: float = setting(
+        0.7,
+        "Zoom training clips at random, down to this share of the picture's area.",
+        span=(0.01, 1),
+    )
     simulated_views: float = setting(
-        0.0, "The share of clips to turn by any angle, for ceiling cameras.", span=(0, 1)
+        0.0,
+        "Turn this share of the clips by any angle, as a ceiling camera would see them.",
+        span=(0, 1),
     )
     token_dropout: float | None = setting(
-        None, "The share of a timm ViT's tokens to leave out; by default, to suit.", span=(0, 0.9)
+        None,
+        "Leave out this share of a plain ViT's patches in training, to save time. By default "
+        "half, and none in published methods.",
+        span=(0, 0.9),
     )
     starter: bool | None = setting(
-        None, "Learn, or begin from, an update for strange cameras; off with --stage views."
+        None,
+        "Learn (train) or use (adapt) a warm start for cameras at very different angles. On by "
+        "default, except with --stage views.",
     )
-    seed: int = setting(0, "On a CPU, the same seed gives the same result.", span=(0, 2**32))
+    seed: int = setting(
+        0,
+        "Seeds every random choice. On a CPU, the same seed gives the same result.",
+        span=(0, 2**32),
+    )
 
     def __post_init__(self) -> None:
         for item in fields(self):
@@ -88,6 +135,9 @@ class Settings:
                 raise InputError(f"{item.name} must be one of {listed(choices)}, not {value!r}.")
             if kind in (int, float) and not (math.isfinite(value) and low <= value <= high):
                 raise InputError(f"{item.name} must be from {low:g} to {high:g}, not {value}.")
+
+    def tuning(self) -> Tuning:
+        return Tuning(**{item.name: getattr(self, item.name) for item in fields(Tuning)})
 
     def job(self) -> dict[str, Any]:
         """What an unfinished job must keep. The rest saves memory, or belongs to stage 2 alone."""
@@ -126,29 +176,84 @@ class Settings:
 class TrainSettings(Settings):
     SECTION = "train"
 
-    backbone: str = setting("torchvision/mvit_v2_s", "mvit-tiny, library/name, a folder or a repo.")
-    views: str | None = setting(None, "The source cameras, such as cam0,cam1; by default, all.")
-    stage: str = setting("all", "'views' keeps a trained backbone.", choices=("all", "views"))
-    frames: int | None = setting(None, "Frames in a clip; by default, the backbone's own.")
-    size: str | None = setting(None, "Height x width, such as 96x80; likewise.")
-    mean: str | None = setting(None, "Three pixel means on a 0-1 scale, if the backbone has none.")
-    std: str | None = setting(None, "Three standard deviations, likewise.")
-    lora: int | None = setting(None, "Train LoRA of this rank, not all weights.", span=(1, 1024))
-    weight_decay: float = setting(0.05, "In stage 1.", span=(0, 1))
-    label_smoothing: float = setting(0.1, "In stage 1.", span=(0, 0.9))
-    masks: str = setting("hard", "If the manifest has boxes.", choices=("hard", "soft", "off"))
-    mask_size: int | None = setting(None, "In pixels; by default, 9% of the frame.", span=(1, 1024))
-    view_epochs: int | None = setting(None, "Of stage 2 and the starter.", span=(1, 1e5))
-    view_learning_rate: float = setting(0.01, "In stage 2.", span=(1e-9, 10))
-    tokens: int = setting(2, "For each view at each prompted layer.", span=(1, 1024))
-    level: str = setting("block", "model, block, layer, or layers such as 0,3.")
-    joint: str = setting("mean", "How unseen cameras' prompts are made.", choices=("mean", "sum"))
-    shared_prompt: bool = setting(False, "Ignore the views: one prompt serves all cameras.")
-    prompt_dropout: float = setting(0.0, "On the view prompts.", span=(0, 0.9))
-    cross_view: str = setting(
-        "sampled", "Which other views to match.", choices=("sampled", "all", "partial")
+    backbone: str = setting(
+        "torchvision/mvit_v2_s",
+        "The model to start from: facebook/dinov2-small, library/name, mvit-tiny, a folder or a"
+        " Hub repository.",
+        common=True,
     )
-    cross_view_weight: float = setting(0.001, "0 turns the cross-view loss off.")
+    views: str | None = setting(
+        None, "The cameras to train on, such as cam0,cam1. By default, all of them.", common=True
+    )
+    stage: str = setting(
+        "all",
+        "'all' trains the backbone too. 'views' keeps it frozen, which is far quicker.",
+        choices=("all", "views"),
+        common=True,
+    )
+    frames: int | None = setting(
+        None,
+        "How many frames to take from each clip. By default, the backbone's own number.",
+        common=True,
+    )
+    size: str | None = setting(
+        None,
+        "The frames' height x width, such as 96x80. By default, the backbone's own.",
+        common=True,
+    )
+    mean: str | None = setting(
+        None,
+        "The three pixel means on a 0-1 scale, such as 0.45,0.45,0.45. By default, the "
+        "backbone's own.",
+    )
+    std: str | None = setting(
+        None, "The three standard deviations of the pixels. By default, the backbone's own."
+    )
+    lora: int | None = setting(
+        None, "Train LoRA of this rank in stage 1. By default, all weights train.", span=(1, 1024)
+    )
+    weight_decay: float = setting(0.05, "AdamW's weight decay in stage 1.", span=(0, 1))
+    label_smoothing: float = setting(0.1, "The label smoothing in stage 1.", span=(0, 0.9))
+    masks: str = setting(
+        "hard",
+        "Mark hands and objects with fixed or learned patches in stage 1, if the manifest has "
+        "boxes.",
+        choices=("hard", "soft", "off"),
+    )
+    mask_size: int | None = setting(
+        None, "The side of those patches, in pixels. By default, 9% of the frame.", span=(1, 1024)
+    )
+    view_epochs: int | None = setting(
+        None,
+        "The passes for the view prompts and the warm start. By default, --epochs; without "
+        "that, a frozen backbone under a new head tunes no prompts.",
+        span=(1, 1e5),
+    )
+    view_learning_rate: float = setting(
+        0.01, "The peak learning rate of the view prompts.", span=(1e-9, 10)
+    )
+    tokens: int = setting(
+        2, "How many prompt tokens each view gets at each prompted layer.", span=(1, 1024)
+    )
+    level: str = setting(
+        "block",
+        "Which layers get prompts: model (the first), block (the first of each stage), layer "
+        "(all), or a list such as 0,3.",
+    )
+    joint: str = setting(
+        "mean",
+        "How the views' prompts combine for a camera that has none.",
+        choices=("mean", "sum"),
+    )
+    shared_prompt: bool = setting(False, "Give all cameras one prompt, in place of one each.")
+    prompt_dropout: float = setting(0.0, "The dropout on the view prompts.", span=(0, 0.9))
+    cross_view: str = setting(
+        "sampled",
+        "Match each clip's prediction under one other view, under all, or under one for a "
+        "quarter of the clips.",
+        choices=("sampled", "all", "partial"),
+    )
+    cross_view_weight: float = setting(0.001, "The weight of the cross-view loss. 0 turns it off.")
 
     def numbers(self, name: str, kind: type, counts: tuple[int, ...] | None = None) -> Any:
         """A setting such as `96x80` or `0,3` as a list of numbers, or None if it is not set."""
@@ -168,16 +273,37 @@ class TrainSettings(Settings):
 class AdaptSettings(Settings):
     SECTION = "adapt"
 
+    labels: bool = setting(
+        False,
+        "Learn from every label that is filled in. By default, no label is read.",
+        common=True,
+    )
+    shots: int | None = setting(
+        None,
+        "Learn from this many labels a class, drawn at random. By default, none.",
+        span=(1, 1e6),
+        common=True,
+    )
+    refine: bool = setting(
+        True,
+        "Try gradient steps where they could help. Without them, adapting takes one pass.",
+        common=True,
+    )
     method: str = setting(
         "auto",
-        f"One of {', '.join(_METHODS)}. auto picks among the first three.",
-        choices=("auto", *_METHODS),
+        "auto uses all the evidence; unlabelled, pairs and labels use one kind. The published "
+        "methods are paper, infomax, finetune, tent, shot and aad.",
+        choices=NAMES,
     )
     rank: int | None = setting(
-        None, "Of the view's update; 0 gives it only tokens.", span=(0, 1024)
+        None,
+        "The rank of the view's bottleneck adapter; 0 gives it none. By default, 48 or the most"
+        " that fits in 1 MB.",
+        span=(0, 1024),
     )
-    shots: int | None = setting(None, "Read the labels of this many clips a class.", span=(1, 1e6))
-    diversity: float = setting(1.0, "The pull towards even classes; 0 turns it off.")
+    diversity: float = setting(
+        1.0, "With unlabelled clips alone, how hard to pull towards even classes. 0 turns that off."
+    )
 
 
 SECTIONS = (TrainSettings.SECTION, AdaptSettings.SECTION)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +13,30 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones.catalogue import TINY
 from pov_prompts.backbones.origin import origin_of
 from pov_prompts.backbones.weights.install import new_classifier
-from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.video.opening import median_seconds
 from pov_prompts.hosts import host_of
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.model.backbone import load_backbone
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.model.wrap import wrap_with_view_prompts
-from pov_prompts.runs.defaults import Budget, augmentation, token_dropout
+from pov_prompts.runs.estimate import announce
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
+from pov_prompts.runs.warm_start import BUDGET as WARM_START
 from pov_prompts.runs.warm_start import learn_warm_start
+from pov_prompts.training.frozen import Examples, learn_frozen, numbered
 from pov_prompts.training.objectives import LearnActions, LearnViews
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.tuning import Budget
 
-FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200)
-FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50)
-LORA = Budget(2e-3, clips=20_000, fewest=5, most=50)
-TOKEN_DROPOUT = 0.5
+FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200, token_dropout=0.5)
+FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50, token_dropout=0.5)
+LORA = Budget(2e-3, clips=20_000, fewest=5, most=50, token_dropout=0.5)
+VIEWS = Budget(0.01, clips=2_000, most=20, token_dropout=0.5)
+VIEWS_AFTER_ACTIONS = replace(VIEWS, clips=400)  # The backbone fits its clips, so little is left.
 SHARED_VIEW = "any camera"
 MASK_SHARE = 20 / 224
 
@@ -59,7 +63,7 @@ def _wrap(
     classes: Sequence[str],
     **options: Any,
 ) -> PromptedModel:
-    model = wrap_with_view_prompts(
+    return wrap_with_view_prompts(
         backbone,
         [SHARED_VIEW] if settings.shared_prompt else source.views,
         num_tokens=settings.tokens,
@@ -71,15 +75,18 @@ def _wrap(
         classes=classes,
         **options,
     )
-    model.gradient_checkpointing = settings.checkpointing
-    model.token_dropout = token_dropout(settings, TOKEN_DROPOUT)
-    return model
 
 
 def rewrapped(run: Run, source: Manifest, settings: TrainSettings) -> Run:
     """A copy of a run's trained backbone with new prompts, to repeat stage 2 on."""
     torch.manual_seed(settings.seed)
-    model = _wrap(copy.deepcopy(run.model.backbone), source, settings, run.classes)
+    model = _wrap(
+        copy.deepcopy(run.model.backbone),
+        source,
+        settings,
+        run.classes,
+        preprocessing=run.preprocessing,
+    )
     model.class_parts = run.model.class_parts
     return Run(model, footprint=run.footprint)
 
@@ -96,6 +103,7 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
         size=size and (size[0], size[-1]),
         mean=settings.numbers("mean", float, (3,)),
         std=settings.numbers("std", float, (3,)),
+        framewise=settings.stage == "views",
     )
     origin, labels = origin_of(backbone), sorted({str(row.label) for row in source.rows})
     known = (origin and origin.classes) or []
@@ -104,6 +112,12 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
         raise InputError(f"{source.path} has only the label {labels[0]!r}. Training needs two.")
     if not keeps_head:
         new_classifier(host_of(backbone), len(labels))
+    preprocessing = replace(
+        preprocessing,
+        crop=preprocessing.crop and keeps_head,  # A head that is kept has only seen crops.
+        flip=preprocessing.flip and keeps_head if settings.flip is None else settings.flip,
+        seconds=median_seconds(source.rows),
+    )
 
     masks = None
     if settings.stage == "all" and settings.masks != "off" and any(r.boxes for r in source.rows):
@@ -115,6 +129,7 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
         settings,
         known if keeps_head else labels,
         masks=masks,
+        preprocessing=preprocessing,
         train_head=not keeps_head,
     )
     if settings.lora:
@@ -127,50 +142,66 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
     return run
 
 
-class Training:
-    """The two stages on one set of clips. Each changes the run that it is given."""
+def _is_new(run: Run) -> bool:
+    """Whether the run's head has yet to learn."""
+    return any(parameter.requires_grad for parameter in run.model.backbone.parameters())
 
-    def __init__(
-        self, run: Run, source: Manifest, settings: TrainSettings, runtime: Runtime
-    ) -> None:
-        self.settings, self.runtime = settings, runtime
-        self.rows = respelled(source, run.model).rows
-        self.labels = label_ids(self.rows, run.classes)
-        self.clips: ClipDataset = run.clips(
-            self.rows,
-            augmentation=augmentation(settings, run.classes),
-            boxes=run.model.masks is not None,
+
+def learn(
+    run: Run,
+    source: Manifest,
+    settings: TrainSettings,
+    runtime: Runtime,
+    checkpoints: Path | None = None,
+    *,
+    actions: bool = True,
+) -> None:
+    """Run the stages in their order. Without `actions`, stage 1 is taken as done."""
+    model, rows = run.model, respelled(source, run.model).rows
+    labels, augmentation = label_ids(rows, run.classes), run.augmentation(settings)
+    views = [SHARED_VIEW if settings.shared_prompt else row.view for row in rows]
+    first = run.stages(settings, runtime, checkpoints)
+    later = first.tuned(epochs=settings.view_epochs or settings.epochs, learning_rate=None)
+    second = later.tuned(learning_rate=settings.view_learning_rate)
+    warms = settings.stage == "all" if settings.starter is None else settings.starter
+
+    if settings.stage == "views" and _is_new(run):
+        events = numbered([row.moment or index for index, row in enumerate(rows)])
+        plain, augmented = (
+            run.inputs(rows, cache_bytes=0),
+            run.inputs(rows, augmentation=augmentation),
         )
-
-    def learn_actions(self, run: Run, checkpoints: Path | None = None) -> None:
-        settings = self.settings
-        budget = (
+        announce(model, runtime, len(rows) * (1 + (second.tuning.epochs or 0) * 5), settings)
+        learn_frozen(
+            model,
+            Examples(plain, augmented, labels, views, events),
+            second,
+            settings.cross_view_weight,
+        )
+    else:
+        clips = run.clips(rows, augmentation=augmentation, boxes=model.masks is not None)
+        stage_1 = (
             LORA if settings.lora else FROM_SCRATCH if settings.backbone == TINY else FINE_TUNING
         )
-        schedule = budget.schedule(settings, len(self.rows), weight_decay=settings.weight_decay)
-        objective = LearnActions(
-            run.model, self.labels, settings.label_smoothing, not settings.lora
-        )
-        run.learn("stage 1", objective, self.clips, schedule, self.runtime, checkpoints)
-
-    def learn_views(self, run: Run, checkpoints: Path | None = None) -> None:
-        settings, model = self.settings, run.model
-        budget = Budget(settings.view_learning_rate, clips=2_000, fewest=1, most=20)
-        schedule = budget.schedule(
-            settings,
-            len(self.rows),
-            epochs=settings.view_epochs,
-            learning_rate=budget.learning_rate,
-        )
-        views = [SHARED_VIEW if settings.shared_prompt else row.view for row in self.rows]
+        stage_2 = VIEWS_AFTER_ACTIONS if settings.stage == "all" else VIEWS
+        passes = 4 * stage_2.epochs(second.tuning, len(rows))
+        actions = actions and settings.stage == "all"
+        passes += 3 * actions * stage_1.epochs(first.tuning, len(rows))
+        passes = passes * len(rows) + 2 * warms * WARM_START.clips * (not later.tuning.epochs)
+        thinned = 1 - stage_1.dropout(first.tuning) * model.host.takes_any_patches
+        announce(model, runtime, passes * thinned, settings)
+        if actions:
+            objective = LearnActions(model, labels, settings.label_smoothing, not settings.lora)
+            first.learn(
+                "stage 1", objective, clips, replace(stage_1, weight_decay=settings.weight_decay)
+            )
         view_ids = model.view_prompts.ids(views, len(views))
-        new_head = settings.stage == "views" and any(
-            p.requires_grad for p in model.backbone.parameters()
+        prompts = LearnViews(
+            model, labels, view_ids, settings.cross_view_weight, settings.cross_view
         )
-        objective = LearnViews(
-            model, self.labels, view_ids, settings.cross_view_weight, settings.cross_view, new_head
-        )
-        run.learn("stage 2", objective, self.clips, schedule, self.runtime, checkpoints)
+        second.learn("stage 2", prompts, clips, stage_2)
+    if warms:
+        learn_warm_start(run, rows, settings, later)
 
 
 def train(
@@ -182,9 +213,5 @@ def train(
         f"Training on {len(source.rows):,} clips of {len(run.classes)} classes from "
         f"{', '.join(source.views)}, on {runtime}."
     )
-    training = Training(run, source, settings, runtime)
-    if settings.stage == "all":
-        training.learn_actions(run, checkpoints)
-    training.learn_views(run, checkpoints)
-    learn_warm_start(run, training.rows, settings, runtime, checkpoints)
+    learn(run, source, settings, runtime, checkpoints)
     return run

@@ -49,7 +49,7 @@ class LearnActions(Objective):
 
 
 class LearnViews(Objective):
-    """Stage 2: only the view prompts train, and the head if it is new."""
+    """Stage 2: only the view prompts train."""
 
     labels: Tensor
     view_ids: Tensor
@@ -61,15 +61,12 @@ class LearnViews(Objective):
         view_ids: Tensor,
         weight: float,
         cross_view: str,
-        with_head: bool,
     ) -> None:
         super().__init__()
         self.model, self.weight, self.cross_view = model, weight, cross_view
         self.register_buffer("labels", labels)
         self.register_buffer("view_ids", view_ids)
         model.requires_grad_(False).view_prompts.requires_grad_(True)
-        if with_head and model.host.classifier is not None:
-            model.host.classifier.requires_grad_(True)
 
     def forward(self, batch: Batch) -> Tensor:
         clips, index = model_input(self.model, batch["clip"]), batch["index"]

@@ -1,13 +1,9 @@
-"""The update that strange cameras begin from, and leaving tokens out in training."""
-
-import json
+"""The warm start for new cameras, and leaving tokens out in training."""
 
 import pytest
 import torch
 
-from pov_prompts import load_pretrained, load_view_prompts
-from pov_prompts.adaptation.guard import familiarity
-from pov_prompts.runs import adapt
+from pov_prompts import adapt, load_pretrained, load_view_prompts, wrap_with_view_prompts
 from tests.conftest import TINY, cli
 from tests.hosts import VIEWS, assert_differs, assert_equal, build, wrapped
 
@@ -51,59 +47,30 @@ def test_training_a_starter_changes_no_prediction(tiny_data, tmp_path):
         assert trained(options[1], *options).view_prompts.starter is None
 
 
-@pytest.mark.parametrize(
-    ("familiar", "options", "share"),
-    [
-        (0, [], 1),
-        (0.75, [], 0.25),
-        (1, [], 0),
-        (0, ["--no-starter"], 0),
-        (0, ["--rank", 2], 0),
-    ],
-)
-def test_a_camera_gets_as_much_of_it_as_it_is_strange(
-    tiny_run, tiny_data, tmp_path, monkeypatch, familiar, options, share
-):
-    monkeypatch.setattr(adapt, "familiarity", lambda *_: familiar)
-    still = ["--shots", 1, "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path]
+@pytest.mark.parametrize(("options", "share"), [([], 1), (["--no-starter"], 0), (["--rank", 2], 0)])
+def test_a_refined_view_begins_from_the_warm_start(tiny_run, tiny_data, tmp_path, options, share):
+    still = ["--method", "unlabelled", "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path]
     cli("adapt", tiny_run, tiny_data / "train.csv", "--view", "c", *still, *options)
     prompts = load_pretrained(tmp_path).view_prompts
     assert_equal(prompts.updates.up[0][0, -1], share * prompts.starter.up[0][0, -1])
 
 
-def test_with_no_labels_the_starter_gives_the_second_opinion(
-    tiny_run, tiny_data, tmp_path, monkeypatch
-):
-    asked = []
-    monkeypatch.setattr(adapt, "familiarity", lambda *opinions: asked.append(opinions) or 1)
-    still = ["--method", "unlabelled", "--epochs", 1, "--learning-rate", 1e-9]
-    for name in ("starter", "no-starter"):
-        options = ["--view", "c", *still, f"--{name}", "--out", tmp_path / name]
-        cli("adapt", tiny_run, tiny_data / "train.csv", *options)
-    (first, second), (alone, none) = asked
-    assert torch.equal(first, alone) and none is None
-    assert_differs(first, second)
-    assert_equal(
-        load_pretrained(tmp_path / "starter")(CLIPS, "c"), load_pretrained(tiny_run)(CLIPS)
-    )
-
-
-def test_unlabelled_clips_leave_a_familiar_camera_alone(tiny_run, tiny_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(adapt, "familiarity", lambda *_: 1)
-    options = ["--view", "c", "--method", "unlabelled", "--out", tmp_path]
-    assert "already sure" in cli("adapt", tiny_run, tiny_data / "train.csv", *options).err
-    assert_equal(load_pretrained(tmp_path)(CLIPS, "c"), load_pretrained(tiny_run)(CLIPS))
-
-
-@pytest.mark.parametrize(("familiar", "rate"), [(0, 1.5e-3), (1, 3e-4)])
-def test_few_labels_move_a_familiar_camera_less(
-    tiny_run, tiny_data, tmp_path, monkeypatch, familiar, rate
-):
-    monkeypatch.setattr(adapt, "familiarity", lambda *_: familiar)
-    options = ["--view", "c", "--shots", 1, "--epochs", 1, "--out", tmp_path]
-    cli("adapt", tiny_run, tiny_data / "train.csv", *options)
-    schedule = json.loads((tmp_path / "metrics.json").read_text())["adapting c"]["schedule"]
-    assert schedule["learning_rate"] == pytest.approx(rate)
+@pytest.mark.parametrize("contradicts", [False, True])
+def test_with_no_labels_the_warm_start_gives_the_second_opinion(contradicts):
+    """By hand: the layers pass the class token on, and the head is sure of its first channel."""
+    backbone, clips = build("timm_vit", batch=4, num_classes=2)
+    for parameter in backbone.parameters():
+        parameter.data.zero_()
+    backbone.norm.weight.data.fill_(1)
+    backbone.cls_token.data[..., 0] = 1
+    backbone.head.weight.data[0, 0] = 2
+    model = wrap_with_view_prompts(backbone, VIEWS)
+    model.add_view("simulated", rank=2)
+    model.view_prompts.updates.up[0].data[0, -1, 0] = -2 * contradicts
+    model.view_prompts.keep_as_warm_start("simulated")
+    result = adapt(model, "new", clips, refine=False)
+    assert result.applied == contradicts and ("already copes" in str(result)) != contradicts
+    assert model.view_prompts.updates is None
 
 
 def test_token_dropout_keeps_the_class_token_and_a_subset_of_each_clips_own_patches():
@@ -125,11 +92,3 @@ def test_hosts_that_need_their_grid_keep_every_token(name):
     model, clips = wrapped(name)
     model.token_dropout = 0.5
     assert_equal(model.train()(clips), model.eval()(clips))
-
-
-@pytest.mark.parametrize(("sure", "expected"), [(0, 0), (5, 0), (6, 0.5), (7, 1), (10, 1)])
-def test_familiarity_by_hand(sure, expected):
-    probabilities = torch.tensor([[0.9, 0.1]] * sure + [[0.6, 0.4]] * (10 - sure))
-    assert familiarity(probabilities) == pytest.approx(expected, abs=1e-5)
-    assert familiarity(probabilities, probabilities) == pytest.approx(expected, abs=1e-5)
-    assert familiarity(probabilities, 1 - probabilities) == 0

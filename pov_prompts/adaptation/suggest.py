@@ -1,0 +1,69 @@
+"""Choosing the clips that are most worth labelling."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from pov_prompts._utils.errors import InputError
+from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.feed import Items
+from pov_prompts.training.reading import Chosen, count_items, read, runtime_for
+from pov_prompts.training.ridge import MOST_ROWS, Standardised, random_parts
+from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.stages import modes_kept
+
+
+def facility_location(similarities: Tensor, count: int, taken: Tensor) -> list[int]:
+    """Greedily add the row that most raises every row's similarity to its nearest chosen one."""
+    nearest = (similarities * taken[:, None]).amax(0).clamp_min(0)
+    taken, chosen = taken.clone(), []
+    gains = (similarities - nearest).clamp_min(0).sum(1)
+    for _ in range(count):
+        chosen.append(best := int(gains.masked_fill(taken, -1).argmax()))
+        taken[best], nearer = True, similarities[best] > nearest
+        columns, now = similarities[:, nearer], similarities[best, nearer]
+        gains -= (columns - nearest[nearer]).clamp_min(0).sum(1) - (columns - now).clamp_min(0).sum(
+            1
+        )
+        nearest[nearer] = now
+    return chosen
+
+
+def suggest_labels(
+    model: PromptedModel,
+    clips: Items,
+    count: int,
+    *,
+    view: str | None = None,
+    labelled: Collection[int] = (),
+    runtime: Runtime | None = None,
+) -> list[int]:
+    """The indices of `count` clips that between them stand best for all, the most useful first.
+
+    Args:
+        clips: A tensor `[N, ...]` of the model's inputs, or a map-style `Dataset` of single inputs.
+        view: The camera, if the model has it already.
+        labelled: Clips that have a label already. They and their like are passed over.
+    """
+    size, done = count_items(clips, "clips"), set(map(int, labelled))
+    waiting = [index for index in range(size) if index not in done]
+    if not 1 <= count <= len(waiting):
+        raise InputError(f"Cannot suggest {count} of the {len(waiting):,} clips without a label.")
+    done_sample = sorted(done)[:: -(-4 * len(done) // MOST_ROWS) or 1]
+    parts = random_parts(len(waiting), 0)
+    # Each part that is read gives at most a quarter of its clips, unless all are needed.
+    needed = parts[: -(-4 * count // len(parts[-1]))]
+    chosen: list[int] = []
+    with modes_kept(model):
+        for number, part in enumerate(needed):
+            indices = sorted([waiting[row] for row in part.tolist()] + done_sample)
+            reading = read(
+                model, Chosen(clips, indices), view, runtime or runtime_for(model), describe=True
+            )
+            assert reading.descriptors is not None
+            taken = torch.tensor([index in done for index in indices])
+            share = len(range(number, count, len(needed)))
+            rows = facility_location(Standardised(reading.descriptors).similarities(), share, taken)
+            chosen += [indices[row] for row in rows]
+    return chosen

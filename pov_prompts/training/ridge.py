@@ -1,0 +1,87 @@
+"""Ridge regression in its dual form, where holding rows out costs next to nothing.
+
+Axes: `N` rows, `F` features, `K` outputs.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+PENALTY = 0.3
+"""As a share of a row's mean squared length."""
+
+MOST_ROWS = 4096
+"""More rows are solved in random parts, whose solutions are averaged. That bounds the memory."""
+
+_INTERCEPT = 1e3  # A constant feature this large goes all but unpenalised.
+
+
+def random_parts(count: int, seed: int) -> list[Tensor]:
+    """The indices below `count`, dealt into the fewest parts that can each be solved."""
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+    return [part.sort().values for part in order.tensor_split(-(-count // MOST_ROWS))]
+
+
+def balancing_weights(shares: Tensor) -> Tensor:
+    """For class shares `[N, K]`, weights `[N]` of mean 1 under which the classes count alike."""
+    weights = shares @ shares.sum(0).clamp_min(1).reciprocal()
+    return weights / weights.mean()
+
+
+def best_scale(logits: Tensor, targets: Tensor) -> float:
+    """The factor that makes `logits` likeliest to give `targets`; 0 if they say nothing of them."""
+    spread = (logits.amax(1) - logits.mean(1)).mean().clamp_min(1e-9)
+    scales = F.pad(torch.logspace(-1, 1.2, 23), (1, 0)) / spread
+    losses = torch.stack([F.cross_entropy(scale * logits, targets) for scale in scales])
+    return scales[losses.argmin()].item()
+
+
+class Standardised:
+    """Features `[N, F]`, scaled so that each has mean 0 and a row's mean squared length is 1.
+
+    Attributes:
+        gram: `[N, N]`, the rows' dot products.
+    """
+
+    def __init__(self, features: Tensor) -> None:
+        deviation, self.mean = torch.std_mean(features, 0, correction=0)
+        floor = 0.01 * deviation.mean() + 1e-6 * self.mean.abs().mean() + 1e-12
+        self.scale = (deviation + floor) * features.shape[1] ** 0.5
+        self.rows = (features - self.mean).div_(self.scale)
+        self.gram = self.rows @ self.rows.T
+
+    def linear(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight `[K, F]` and bias `[K]` that do to raw features what `gram @` these does."""
+        weight = coefficients.T @ self.rows / self.scale
+        return weight, -weight @ self.mean
+
+    def similarities(self) -> Tensor:
+        """`[N, N]` cosines."""
+        lengths = self.gram.diagonal().clamp_min(1e-12).sqrt()
+        return self.gram / lengths / lengths[:, None]
+
+
+class Ridge:
+    """The fit of `targets: [N, K]`: `gram @ coefficients + intercept`."""
+
+    def __init__(
+        self, gram: Tensor, targets: Tensor, weights: Tensor | None = None, penalty: float = PENALTY
+    ) -> None:
+        system = gram.double() + _INTERCEPT
+        system.diagonal().add_(penalty if weights is None else penalty / weights)
+        self._inverse, self._targets = torch.linalg.inv(system), targets
+        self._solution = self._inverse @ targets.double()
+        self.coefficients = self._solution.float()
+        self.intercept = (_INTERCEPT * self._solution.sum(0)).float()
+
+    def held_out(self, groups: Tensor | None = None, *, intercept: bool = True) -> Tensor:
+        """Each row's prediction by the fit that leaves out its group, or by default itself."""
+        errors = self._solution / self._inverse.diagonal()[:, None]
+        pulls = _INTERCEPT * self._inverse.sum(0)[:, None]  # Of each row's error on the intercept.
+        shifts = pulls * errors
+        for group in () if groups is None else groups.unique():
+            rows = (groups == group).nonzero()[:, 0]
+            errors[rows] = torch.linalg.solve(self._inverse[rows][:, rows], self._solution[rows])
+            shifts[rows] = (pulls[rows] * errors[rows]).sum(0)
+        predictions = self._targets - errors.float()
+        return predictions if intercept else predictions - (self.intercept - shifts.float())
