@@ -284,14 +284,17 @@ def _row_parser(table: Table, require_view: bool) -> Callable[[int, dict[str, st
     return parse
 
 
-def write_manifest(path: PathLike, rows: Iterable[Row], *, overwrite: bool = False) -> None:
-    """Write the columns that `rows` use, with paths relative to the new file."""
+def write_manifest(
+    path: PathLike, rows: Iterable[Row], *, columns: Iterable[str] = (), overwrite: bool = False
+) -> None:
+    """Write the columns that `rows` use and any other `columns`, with paths relative to the file."""
     rows, folder = list(rows), Path(path).parent.resolve()
-    used = {"video"} | {name for name in COLUMNS if any(getattr(row, name) for row in rows)}
+    wanted = ["video", *columns, *dict.fromkeys(name for row in rows for name in row.extra)]
+    used = {name for name in COLUMNS if any(getattr(row, name) for row in rows)}
     if any(not row.is_whole for row in rows):
         used |= {"start", "end"}
-    columns = [name for name in COLUMNS if name in used]
-    others = list(dict.fromkeys(name for row in rows for name in row.extra if name not in COLUMNS))
+    known = [name for name in COLUMNS if name in used or name in wanted]
+    others = list(dict.fromkeys(name for name in wanted if name not in COLUMNS))
 
     @cache
     def relative(file: Path) -> str:
@@ -302,8 +305,8 @@ def write_manifest(path: PathLike, rows: Iterable[Row], *, overwrite: bool = Fal
         return relative(value) if isinstance(value, Path) else "" if value is None else str(value)
 
     body = (
-        [text(getattr(row, name)) for name in columns] + [row.extra.get(n, "") for n in others]
+        [text(getattr(row, name)) for name in known] + [row.extra.get(n, "") for n in others]
         for row in rows
     )
     with new_file(path, overwrite=overwrite) as staged:
-        write_table(staged, chain([columns + others], body))
+        write_table(staged, chain([known + others], body))

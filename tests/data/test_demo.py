@@ -52,7 +52,10 @@ def test_the_seed_decides_the_footage_and_nothing_is_overwritten(demo, tmp_path)
     def clip(folder):
         return (folder / "clips/test-003-head.mp4").read_bytes()
 
-    write_demo(tmp_path, **SMALL)
+    write_demo(tmp_path, adapt_repeats=1, **SMALL)
+    train, test, adapt = (read_manifest(tmp_path / f"{n}.csv") for n in ("train", "test", "adapt"))
+    assert len(adapt.rows) == 60 and not any(r.label or r.verb or r.noun for r in adapt.rows)
+    assert not find_leaks(footprint(train.rows + test.rows), adapt.rows)
     with pytest.raises(InputError, match="already exists"):
         write_demo(tmp_path, seed=1, **SMALL)
     assert clip(tmp_path) == clip(demo)

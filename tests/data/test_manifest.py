@@ -157,6 +157,11 @@ def test_written_paths_are_relative_and_formulas_are_text(tmp_path):
     assert read_manifest(path).rows == rows
 
 
+def test_empty_columns_are_written_if_asked_for(tmp_path):
+    write_manifest(tmp_path / "m.csv", [Row(tmp_path / "a.mp4", "top")], columns=("note", "label"))
+    assert (tmp_path / "m.csv").read_text().split() == ["video,view,label,note", "a.mp4,top,,"]
+
+
 names = st.text("a1é ,;\t\n\"'=+-@.<", min_size=1, max_size=6).map(str.strip).filter(bool)
 
 

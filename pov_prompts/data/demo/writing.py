@@ -27,6 +27,7 @@ def write_demo(
     seed: int = 0,
     train_repeats: int = 10,
     test_repeats: int = 5,
+    adapt_repeats: int = 0,
     num_frames: int = 12,
     side: int = 64,
     overwrite: bool = False,
@@ -36,22 +37,27 @@ def write_demo(
     Args:
         train_repeats: How often each of the 12 actions is performed for training.
         test_repeats: Likewise for testing. These are other performances.
+        adapt_repeats: Likewise for `adapt.csv`, which has no labels. With 0 it is not written.
         side: The frames' height and width, an even number.
     """
-    if min(train_repeats, test_repeats, num_frames - 1, side - 15, seed + 1) < 1 or side % 2:
+    if (
+        min(train_repeats, test_repeats, num_frames - 1, side - 15, seed + 1, adapt_repeats + 1) < 1
+        or side % 2
+    ):
         raise InputError(
             "The demo needs at least 1 repeat and 2 frames, an even side of 16 or more, "
             "and a seed that is not negative."
         )
     folder = Path(folder).resolve()
-    refuse_existing(folder / "train.csv", folder / "test.csv", overwrite=overwrite)
-    train = _events(folder, "train", train_repeats)
-    test = _events(folder, "test", test_repeats)
-    stems = [row.video.stem for event in train + test for row in event]
+    repeats = {"train": train_repeats, "test": test_repeats, "adapt": adapt_repeats}
+    splits = {split: _events(folder, split, count) for split, count in repeats.items() if count}
+    refuse_existing(*(folder / f"{split}.csv" for split in splits), overwrite=overwrite)
+    events = [event for split in splits.values() for event in split]
+    stems = [row.video.stem for event in events for row in event]
     names = [stem + suffix for stem in stems for suffix in (".mp4", ".json")]
 
     with new_files(folder / "clips", names, overwrite=overwrite) as staging:
-        for number, rows in enumerate(track(train + test, "filming")):
+        for number, rows in enumerate(track(events, "filming")):
             rng = np.random.default_rng([seed, number])
             solids = stage(str(rows[0].verb), str(rows[0].noun), num_frames, rng)
             for row in rows:
@@ -60,8 +66,9 @@ def write_demo(
                 _encode(video, frames)
                 boxes = Boxes(FPS, np.arange(num_frames), corners, (side, side))
                 video.with_suffix(".json").write_text(box_file_text(boxes), encoding="utf-8")
-    for name, events in (("test.csv", test), ("train.csv", train)):
-        write_manifest(folder / name, (row for rows in events for row in rows), overwrite=overwrite)
+    for split in reversed(splits):
+        rows = [r.unlabelled() if split == "adapt" else r for event in splits[split] for r in event]
+        write_manifest(folder / f"{split}.csv", rows, overwrite=overwrite)
 
 
 def _events(folder: Path, split: str, repeats: int) -> list[list[Row]]:
