@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pov_prompts.method.masking import MaskPrompts
     from pov_prompts.method.prompts import JointPrompt
     from pov_prompts.model.backbone import load_backbone
+    from pov_prompts.model.export import export_onnx
     from pov_prompts.model.load import load_pretrained, load_view_prompts, merge_adapters
     from pov_prompts.model.prompted import PromptedModel
     from pov_prompts.model.wrap import wrap_with_view_prompts
@@ -34,6 +35,7 @@ __all__ = [
     "PromptedModel",
     "adapt",
     "cross_view_loss",
+    "export_onnx",
     "information_maximization_loss",
     "load_backbone",
     "load_pretrained",
@@ -47,6 +49,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "export_onnx": "model.export",
     "train_frozen": "training.frozen",
     "suggest_labels": "adaptation.suggest",
     "Adaptation": "adaptation.result",

@@ -19,7 +19,7 @@ ONLY = {
     "kernels": {"_utils"},
     "data": {"_utils"},
     "temporal": {"_utils", "data"},
-    "adaptation": {"_utils", "method", "hosts", "model", "training"},
+    "adaptation": {"_utils", "method", "hosts", "backbones", "model", "training"},
 }
 PACKAGE = ROOT / "pov_prompts"
 MODULES = {

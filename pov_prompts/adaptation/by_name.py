@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.adaptation import published
 from pov_prompts.adaptation.evidence import Footage
 from pov_prompts.adaptation.methods import PUBLISHED
@@ -49,6 +50,8 @@ def adapt_published(
     objective = getattr(published, method.objective)(
         model, footage, indices, runtime, epochs, refinement.diversity
     )
+    if not any(parameter.requires_grad for parameter in objective.parameters()):
+        raise InputError(f"This model has none of the parameters that {name!r} trains.")
     saved = {p: p.detach().clone() for p in model.parameters() if guarded and p.requires_grad}
     stages.learn(
         f"{footage.view}: {name}", objective, Chosen(footage.augmented, indices), method.budget

@@ -12,6 +12,7 @@ from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.supervised import Supervised
 from pov_prompts.adaptation.trial import Refinement
 from pov_prompts.adaptation.unlabelled import adapt_unlabelled
+from pov_prompts.backbones.weights.install import count_classes
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.feed import Items
 from pov_prompts.training.jitter import Jittered
@@ -56,12 +57,15 @@ def adapt_footage(
     for teacher in footage.teachers:
         prompts.index(teacher)
     supervised = bool(footage.teachers or footage.labels)
+    classify = bool(model.classes or footage.labels)
+    has_classifier = not model.is_opaque and (count_classes(model.host) or 0) > 1
     if not (
-        footage.teachers
-        or getattr(model.host.classifier, "out_features", 0) > 1
-        or (footage.labels and not model.host.widths)
+        footage.teachers or has_classifier or model.classes or (footage.labels and model.is_opaque)
     ):
-        raise InputError("This model has no classes, so it can only adapt to teachers.")
+        raise InputError(
+            "This model has no classes, so it can only adapt to teachers. If its outputs are class "
+            "scores, wrap it with classes=."
+        )
     if method in PUBLISHED and not refinement.allowed:
         raise InputError(f"{method!r} is made of gradient steps, so it cannot go without refining.")
     paired = footage.paired()
@@ -76,7 +80,6 @@ def adapt_footage(
             if method in PUBLISHED:
                 adapt_published(model, footage, method, refinement, stages, result, guarded)
             elif supervised:
-                classify = bool(model.classes or footage.labels)
                 Supervised(model, footage, refinement, stages, classify).adapt(result)
             else:
                 adapt_unlabelled(model, footage, refinement, stages, result)

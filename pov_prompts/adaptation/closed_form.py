@@ -16,7 +16,7 @@ from pov_prompts.method.heads import ViewHead
 from pov_prompts.training.ridge import Ridge, Standardised, balancing_weights, best_scale
 
 STEPS = (16.0, 8.0, 4.0, 2.0)
-"""The logits by which to move for an error of 1 in probability."""
+"""The logits by which to move for an error of 1 in probability, on footage of every class."""
 
 LIKENESS = 0.2
 PENALTIES = (0.01, 0.1, 1.0)
@@ -44,6 +44,12 @@ class Solution:
     expected: float
     coverage: float
     checkable: Tensor
+
+    @property
+    def beats_start(self) -> bool:
+        """Whether the expected gain is more than its standard error."""
+        error = (self.after - self.before).std(correction=0) / len(self.after) ** 0.5
+        return bool(self.expected > self.before.mean() + error + 1e-6)
 
 
 def agreement(outputs: Tensor, classes: Tensor) -> Tensor:
@@ -86,7 +92,7 @@ def solve_classes(evidence: Evidence) -> Solution:
         )
         return (covered * seen + (1 - covered) * unseen).mean().item()
 
-    step = max(STEPS, key=expected)
+    step = max((covered * step for step in STEPS), key=expected)
     logits = gain * evidence.start + step * inputs.gram[:, known] @ ridge.coefficients
     logits = sharpened(logits).index_copy(0, known, said)
     targets = estimated(logits, evidence.labels, inputs.similarities())

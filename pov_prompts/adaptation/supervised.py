@@ -60,10 +60,10 @@ class Supervised:
         if self._refined(evidence, solution, result):
             return
         _note(result, solution.before[solution.checkable], solution.after[solution.checkable])
-        if solution.expected <= solution.before.mean():
+        if not solution.beats_start:
             result.after, result.reason = (
                 result.before,
-                "a head would do no better on held-out clips",
+                "a head would not clearly do better on held-out clips",
             )
             return
         total, count = [part.clone() for part in solution.head.buffers()], 1
