@@ -21,8 +21,8 @@ plugins:
             docstring_options: {warn_unknown_params: false}
 nav:
   - index.md
-  - Using it: [commands.md, python.md, recipes.md, hosts.md, long-videos.md]
-  - Your data: [data.md, importers.md, detect.md, views.md, report.md]
-  - Evidence: [method.md, results.md, speed.md, long-videos-results.md, citations.md]
+  - Start here: [commands.md, new-camera.md, python.md, data.md, results.md]
+  - More ways in: [recordings.md, preparing.md, recipes.md, hosts.md, long-videos.md]
+  - Evidence: [method.md, speed.md, long-videos-results.md, citations.md]
   - Reference: [command-reference.md, api-reference.md, formats.md, limits.md, changelog.md]
-  - Developing: [architecture.md, contributing.md]
+  - Developing: [architecture.md]

@@ -99,3 +99,25 @@ def test_commands_in_the_docs_have_those_flags(page):
             flag for option in command.params for flag in (*option.opts, *option.secondary_opts)
         }
         assert {word for word in words if word.startswith("--")} <= flags, line
+
+
+def commands(group=None, path=()):
+    from typer.main import get_command
+
+    from pov_prompts.cli.app import app
+
+    for name, command in (group or get_command(app)).commands.items():
+        is_group = hasattr(command, "commands")
+        yield from commands(command, (*path, name)) if is_group else [((*path, name), command)]
+
+
+def test_every_command_has_an_example_and_every_option_a_sentence():
+    for path, command in commands():
+        example = command.help.partition(f"Example: pov-prompts {' '.join(path)}")
+        assert example[1], path
+        flags = {
+            flag for option in command.params for flag in (*option.opts, *option.secondary_opts)
+        }
+        assert {word for word in example[2].split() if word.startswith("--")} <= flags, path
+        for option in command.params:
+            assert option.help and option.help.endswith("."), (path, option.name)

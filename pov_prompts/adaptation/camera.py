@@ -126,7 +126,8 @@ def adapt(
     """
     if not isinstance(model, PromptedModel):
         raise InputError("adapt takes a wrapped model. Call wrap_with_view_prompts first.")
-    augmented = Jittered(clips) if augmented is None else augmented
+    if augmented is None:  # Only a known host's last two axes are sure to be a picture's.
+        augmented = clips if model.is_opaque else Jittered(clips)
     footage = Footage(view, clips, augmented, teachers or {}, {} if labels is None else labels)
     stages = Stages(runtime_for(model, precision, workers), Tuning(**tuning))
     return adapt_footage(model, footage, stages, method, Refinement(refine, rank))
