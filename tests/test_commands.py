@@ -6,18 +6,19 @@ import subprocess
 import sys
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
-from pov_prompts.runs.defaults import mirrors
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from pov_prompts import load_pretrained
-from pov_prompts.adapters import folder
+from pov_prompts._utils import tensors as tensor_files
 from pov_prompts.data.manifest import read_manifest
+from pov_prompts.runs import estimate
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings, recipe_names
 from pov_prompts.training.objectives import LearnViews
-from tests.clips import action_frames, write_csv, write_frames
+from tests.clips import action_frames, write_csv, write_frames, write_video
 from tests.conftest import TINY, cli
 
 TENSORS = "adapter_model.safetensors"
@@ -120,7 +121,7 @@ def test_damage_deep_in_a_file_is_named_or_skipped(tiny_run, tiny_data, tmp_path
 
 def test_running_out_of_memory_in_stage_2_keeps_stage_1(tiny_data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(LearnViews, "forward", Mock(side_effect=torch.OutOfMemoryError))
+        patch.setattr(LearnViews, "forward", Mock(side_effect=torch.cuda.OutOfMemoryError))
         assert "--accumulation" in train(tiny_data, tmp_path, fails=True).err
     said = train(tiny_data, tmp_path, "--accumulation", 2, "--view-learning-rate", 0.001).err
     assert "stage 2: epoch" in said and "stage 1: epoch" not in said
@@ -150,7 +151,7 @@ def test_after_a_full_disk_the_same_command_gives_the_unbroken_result(
     tiny_data, tmp_path, monkeypatch, writes
 ):
     train(tiny_data, tmp_path / "unbroken")
-    save_file, allowed = folder.save_file, iter(range(writes))
+    save_file, allowed = tensor_files.save_file, iter(range(writes))
 
     def fill_up(tensors, path):
         save_file(tensors, path)
@@ -159,7 +160,7 @@ def test_after_a_full_disk_the_same_command_gives_the_unbroken_result(
             raise SafetensorError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(folder, "save_file", fill_up)
+        patch.setattr(tensor_files, "save_file", fill_up)
         assert "No space left" in train(tiny_data, tmp_path / "run", fails=True).err
     assert "other settings" in train(tiny_data, tmp_path / "run", "--seed", 1, fails=True).err
     assert "Going on" in train(tiny_data, tmp_path / "run").err
@@ -247,11 +248,28 @@ def test_the_papers_recipes_load():
     assert {AdaptSettings.load(name, {}).method for name in masks} == {"paper"}
 
 
-def test_clips_are_not_mirrored_when_labels_have_a_side():
-    assert mirrors(TrainSettings(), ["turn upright", "wave"])
-    assert not mirrors(TrainSettings(), ["swipe_Left", "wave"])
-    assert not mirrors(TrainSettings(), ["SwipeLeftFast", "wave"])
-    assert mirrors(TrainSettings(flip=True), ["turn left"])
+def test_an_action_that_shows_only_by_its_side_at_the_edge_of_a_wide_picture(tmp_path):
+    """Mirroring, or a centre crop, would make the two classes the same."""
+    rows = []
+    for number in range(12):
+        frames = np.full((4, 36, 64, 3), 5 * number, np.uint8)
+        frames[:, :, :12] = (255, 0, 0)
+        frames[:, :, -12:] = (0, 0, 255)
+        video = write_video(tmp_path / f"{number}.mp4", frames[:, :, :: (1, -1)[number % 2]], 8)
+        rows.append({"video": video, "view": "a", "label": ("gauche", "droite")[number % 2]})
+    write_csv(tmp_path / "train.csv", rows[:8])
+    options = ["--stage", "views", "--test", write_csv(tmp_path / "test.csv", rows[8:])]
+    train(tmp_path, tmp_path / "run", *options)
+    scores = json.loads((tmp_path / "run/metrics.json").read_text())["scores"]
+    assert scores["all"]["action"]["top1"] == 1
+
+
+@pytest.mark.parametrize(("seconds", "said"), [(0.5, "about 16 minutes"), (9, "--stage views")])
+def test_a_long_job_says_so_first(tiny_data, tmp_path, monkeypatch, seconds, said):
+    monkeypatch.setattr(estimate, "seconds_a_pass", lambda *_: seconds)
+    monkeypatch.setattr("pov_prompts.training.stages.fit", Mock(return_value=[]))
+    # 18 clips, 15 times over, at 3 forward passes in stage 1 and 4 in stage 2.
+    assert said in train(tiny_data, tmp_path, "--epochs", 15, "--no-starter").err
 
 
 def test_export_agrees_with_predict(tiny_run, tiny_data, tmp_path):
@@ -274,9 +292,10 @@ def test_export_agrees_with_predict(tiny_run, tiny_data, tmp_path):
     assert found == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_demo_trains_with_masks_and_reports_on_the_head_camera(tmp_path):
+def test_the_demo_trains_with_masks_and_adds_the_head_camera(tmp_path):
     table = cli("demo", "--out", tmp_path, "--epochs", 1, "--repeats", 2).out
-    assert "head (unseen)" in table and "verb top-1" in table and "synthetic" in table
+    assert load_pretrained(tmp_path / "adapted").views[-1] == "head"
+    assert "before adapting" in table and "verb top-1" in table and "synthetic" in table
     assert load_pretrained(tmp_path / "run").masks is not None
     assert "already exists" in cli("demo", "--out", tmp_path, fails=True).err
 

@@ -184,10 +184,13 @@ def learn(
             LORA if settings.lora else FROM_SCRATCH if settings.backbone == TINY else FINE_TUNING
         )
         stage_2 = VIEWS_AFTER_ACTIONS if settings.stage == "all" else VIEWS
-        passes = 4 * stage_2.epochs(second.tuning, len(rows))
         actions = actions and settings.stage == "all"
-        passes += 3 * actions * stage_1.epochs(first.tuning, len(rows))
-        passes = passes * len(rows) + 2 * warms * WARM_START.clips * (not later.tuning.epochs)
+        passes = len(rows) * (  # Each epoch's cost, in forward passes of a clip.
+            3 * actions * stage_1.epochs(first.tuning, len(rows))
+            + 4 * stage_2.epochs(second.tuning, len(rows))
+        )
+        sampled = min(len(rows), WARM_START.clips)
+        passes += 2 * warms * sampled * WARM_START.epochs(later.tuning, sampled)
         thinned = 1 - stage_1.dropout(first.tuning) * model.host.takes_any_patches
         announce(model, runtime, passes * thinned, settings)
         if actions:
