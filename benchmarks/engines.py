@@ -107,6 +107,5 @@ if __name__ == "__main__":
         found, expected = torch.cat(outputs[name]), torch.cat(outputs["float32"])
         top1, changed = (found == labels).float().mean(), (found != expected).sum()
         speed = seconds["float32"] / seconds[name]
-        print(
-            f"| {name} | {setups[name]:.0f} s | {speed:.2f}x | {top1:.1%} | {changed} of {len(rows)} |"
-        )
+        cells = f"{setups[name]:.0f} s | {speed:.2f}x | {top1:.1%} | {changed} of {len(rows)}"
+        print(f"| {name} | {cells} |")

@@ -180,3 +180,13 @@ def test_a_frozen_mvit_keeps_less_for_the_same_gradients(name, monkeypatch, newe
     plain, expected = step()
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert recompute < 0.9 * plain
+
+
+def test_layers_before_the_first_prompt_run_once_for_all_passes():
+    model, clips = wrapped(level=[1, 3])
+    views, sizes = torch.tensor([[0, 1, 2], [1, 2, 0]]), []
+    expected = torch.cat([model(clips, ids) for ids in views])
+    for block in model.backbone.blocks[:2]:
+        block.norm1.register_forward_hook(lambda _, given, output: sizes.append(len(output)))
+    torch.testing.assert_close(model(clips, views), expected, atol=1e-5, rtol=1e-5)
+    assert sizes == [3, 6]

@@ -3,18 +3,18 @@
 import sys
 
 from pov_prompts._utils.errors import InputError, TrainingError
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.memory import is_out_of_memory
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and turn what the user can fix into a message with no traceback."""
     try:
-        from pov_prompts.cli.app import app
+        with naming_extras():
+            from pov_prompts.cli.app import app
 
-        app(arguments, prog_name="pov-prompts")
-    except ModuleNotFoundError as error:
-        sys.exit(f"Error: this needs {error.name}. Install it with pip install 'pov-prompts[all]'.")
-    except (InputError, TrainingError, OSError) as error:
+            app(arguments, prog_name="pov-prompts")
+    except (InputError, ModuleNotFoundError, TrainingError, OSError) as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):

@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,28 +17,93 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-ManifestPath = Annotated[Path, typer.Argument(help="A manifest: a CSV file with a row per clip.")]
-RunName = Annotated[str, typer.Argument(help="A run folder, or a repository on the Hub.")]
-OutFolder = Annotated[Path, typer.Option(help="The folder to write.", file_okay=False)]
-OutFile = Annotated[Path, typer.Option(help="The file to write.", dir_okay=False)]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Views = Annotated[str | None, typer.Option(help="Keep only these cameras, such as cam0,cam1.")]
+HARDWARE, HUB, SETTINGS = "Hardware", "Runs on the Hub", "More settings"
+
+
+def _option(text: str, panel: str | None = None, *names: str, **details: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **details)
+
+
+ManifestPath = Annotated[
+    Path, typer.Argument(help="A manifest: a CSV file with a row for each clip.")
+]
+RunName = Annotated[
+    str, typer.Argument(help="A folder that train or adapt wrote, or a repository on the Hub.")
+]
+OutFolder = Annotated[Path, _option("The folder to write the result in.", file_okay=False)]
+OutFile = Annotated[Path, _option("The file to write the result to.", dir_okay=False)]
+Overwrite = Annotated[
+    bool, _option("Replace an earlier result, which is otherwise kept.", None, "--overwrite")
+]
+AsJson = Annotated[bool, _option("Print one JSON document in place of a table.", None, "--json")]
+Views = Annotated[
+    str | None, _option("Use only these cameras, such as cam0,cam1.", show_default="all cameras")
+]
 View = Annotated[
-    str | None, typer.Option(help="A camera that the run knows; else the joint prompt.")
+    str | None,
+    _option(
+        "The camera that took the footage, by the name that the run knows it under.",
+        show_default="an unseen camera",
+    ),
 ]
-Int8 = Annotated[bool, typer.Option("--int8", help="Speed up wide models; some labels change.")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out unreadable rows.")]
-Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the Hub.")]
-Subfolder = Annotated[str | None, typer.Option(help="A folder inside the repository.")]
-Precision = Annotated[str, typer.Option(help="auto, float32 or bfloat16.")]
+SkipBad = Annotated[
+    bool, _option("Leave out rows that cannot be read, instead of stopping.", None, "--skip-bad")
+]
+Revision = Annotated[
+    str | None, _option("The branch, tag or commit to use.", HUB, show_default="main")
+]
+Subfolder = Annotated[
+    str | None, _option("The run's folder inside the repository.", HUB, show_default="its top")
+]
 Device = Annotated[
-    str, typer.Option(help="Where to run the model: auto, cpu, mps, cuda or cuda:1.")
+    str, _option("Where to run the model: cpu, mps, cuda or cuda:1. auto prefers a GPU.", HARDWARE)
 ]
-Workers = Annotated[int | None, typer.Option(help="Processes that load clips.", min=0)]
+Precision = Annotated[
+    str,
+    _option(
+        "The type to compute in: float32, bfloat16 or float16. auto takes 16 bits where the "
+        "hardware has them.",
+        HARDWARE,
+    ),
+]
+Int8 = Annotated[
+    bool,
+    _option(
+        "Run on the CPU in eight bits. It is faster on many clips, and changes a few labels.",
+        HARDWARE,
+        "--int8",
+    ),
+]
+Workers = Annotated[
+    int | None,
+    _option(
+        "How many extra processes decode clips.",
+        HARDWARE,
+        min=0,
+        show_default="up to 4 with a GPU, else 0",
+    ),
+]
 Tracker = Annotated[
-    str | None, typer.Option(help="Log to tensorboard, wandb or another of accelerate's trackers.")
+    str | None,
+    _option(
+        "Log the losses to tensorboard, wandb or another of accelerate's trackers.",
+        SETTINGS,
+        show_default="no log",
+    ),
 ]
+
+
+def _flag(item: Field) -> Any:
+    """It is None unless given, so that a file's value can stand. The help has the real default."""
+    choices, default = item.metadata["choices"], item.default
+    shown = ("off", "on")[default] if isinstance(default, bool) else str(default)
+    option = _option(
+        item.metadata["help"],
+        None if item.metadata.get("common") else SETTINGS,
+        metavar="|".join(choices) if 0 < len(choices) < 4 else None,
+        show_default=default is not None and shown,
+    )
+    return Annotated[kind_of(item.type) | None, option]
 
 
 def with_settings(
@@ -46,22 +111,16 @@ def with_settings(
 ) -> Callable[[Command], Command]:
     """Give a command a flag for each field of `kind`, and `--settings` for a file of them.
 
-    The command receives them all as its `settings` argument, and the file as any `source`.
+    The command receives them all as its `settings` argument, and the file as any `source`. Fields
+    marked as common are shown among the command's own options, and the rest in a panel below.
     """
     items = [item for item in fields(kind) if item.name not in leave_out]
-    source_help = f"A TOML file of settings, or a recipe: {', '.join(recipe_names())}."
-    annotations: dict[str, Any] = {
-        "settings": Annotated[str | None, typer.Option(help=source_help)]
-    }
-    for item in items:
-        choices = item.metadata["choices"]
-        option = typer.Option(
-            help=item.metadata["help"],
-            metavar="|".join(choices) if 0 < len(choices) < 4 else None,
-            show_default=item.default is not None and str(item.default),
-            rich_help_panel="Settings",
-        )
-        annotations[item.name] = Annotated[kind_of(item.type) | None, option]
+    source_help = (
+        f"Read settings from a TOML file, or from a recipe: {', '.join(recipe_names())}. "
+        "Flags override them."
+    )
+    annotations: dict[str, Any] = {item.name: _flag(item) for item in items}
+    annotations["settings"] = Annotated[str | None, _option(source_help, SETTINGS)]
 
     def decorate(command: Command) -> Command:
         parameters = inspect.signature(command).parameters

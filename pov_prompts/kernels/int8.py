@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from pov_prompts._utils.extras import naming_extras
+
 _LEVELS = 63  # Without VNNI, pairs of products are summed in 16 bits, and 127 would overflow.
 _FEWEST_PRODUCTS = 2**22  # Below this, the call costs more than it saves.
 
@@ -23,6 +25,7 @@ def in_int8() -> bool:
     return getattr(_active, "now", False)
 
 
+@naming_extras()
 def _session(weight: Tensor, bias: Tensor | None) -> Any:
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper

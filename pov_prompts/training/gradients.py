@@ -76,12 +76,12 @@ class Step:
 
     def accumulated(self, parts: Iterable[Any], weights: Iterable[float]) -> Tensor:
         """For a mean over items: the weighted sum of the parts' losses."""
-        total = torch.zeros((), device=self.runtime.device)
+        losses = []
         for number, (part, weight) in enumerate(zip(parts, weights, strict=True)):
             loss = weight * self._forward(self.objective, part, number)
             self.scale(loss).backward()
-            total += loss.detach()
-        return total
+            losses.append(loss.detach().float())
+        return torch.stack(losses).sum() if losses else torch.zeros((), device=self.runtime.device)
 
     def cached(self, parts: Iterable[Any]) -> Tensor:
         """For a loss that compares items: gradient caching (Gao and others, 2021).

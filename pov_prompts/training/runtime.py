@@ -11,6 +11,7 @@ from torch import Tensor, distributed
 
 from pov_prompts._utils import progress
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.training.devices import fastest_precision, find_device
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -55,6 +56,7 @@ class Runtime:
         self.workers = (0 if on_cpu else min(4, _cores())) if workers is None else workers
         self._trackers: Any = None
 
+    @naming_extras()
     def _join(self, numbered: bool) -> None:
         from accelerate import PartialState
 
@@ -132,8 +134,9 @@ class Runtime:
         if tracker is None:
             yield
             return
-        from accelerate import Accelerator
-        from accelerate.tracking import get_available_trackers
+        with naming_extras():
+            from accelerate import Accelerator
+            from accelerate.tracking import get_available_trackers
 
         if tracker not in (installed := [str(name) for name in get_available_trackers()]):
             raise InputError(

@@ -50,6 +50,10 @@ class MViTHost(Host):
     def parts(self, block: Any) -> PoolingBlock: ...
 
     @property
+    def num_prefix_tokens(self) -> int:
+        return int(self.has_class_token)
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         stem = self.stem
         axes = zip(self.grid, stem.padding, stem.kernel_size, stem.stride, strict=True)
