@@ -287,7 +287,7 @@ def _row_parser(table: Table, require_view: bool) -> Callable[[int, dict[str, st
 def write_manifest(
     path: PathLike, rows: Iterable[Row], *, columns: Iterable[str] = (), overwrite: bool = False
 ) -> None:
-    """Write the columns that `rows` use and any other `columns`, with paths relative to the file."""
+    """Write the columns that `rows` use and any other `columns`. Paths start at the new file."""
     rows, folder = list(rows), Path(path).parent.resolve()
     wanted = ["video", *columns, *dict.fromkeys(name for row in rows for name in row.extra)]
     used = {name for name in COLUMNS if any(getattr(row, name) for row in rows)}
