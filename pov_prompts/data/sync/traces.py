@@ -8,6 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 RATE = 25
+
+LOOP = 0.75
+"""Footage that correlates so well with itself is a loop. It would match at every lap."""
+
 _ENVELOPE_HERTZ = 1.0
 
 
@@ -22,17 +26,27 @@ def trace(levels: np.ndarray, scales: Sequence[float], memory: float) -> np.ndar
     """Keep the changes in `levels: [C, T]`, with a channel for each of the rising time `scales`.
 
     Each stretch of about `memory` seconds is brought to a like strength, so that one jolt does not
-    outvote a quiet minute.
+    outvote a quiet minute. What is under a second long, or a loop, gives an empty trace.
     """
     if levels.shape[1] < RATE:
         return np.zeros((len(levels) * len(scales), 0), np.float32)
-    channels = []
+    bands = []
     for level in levels:
         for band in -np.diff([level, *(blurred(level, scale) for scale in scales)], axis=0):
             power = blurred(band**2, memory) + 0.3 * np.mean(band**2)
-            silent = power.max() < 1e-12
-            channels.append(0 * band if silent else _without_rhythm(band / np.sqrt(power)))
-    return np.array(channels, np.float32)
+            bands.append(0 * band if power.max() < 1e-12 else band / np.sqrt(power))
+    if _likeness_to_itself(bands) > LOOP:
+        return np.zeros((len(bands), 0), np.float32)
+    return np.array([_without_rhythm(band) for band in bands], np.float32)
+
+
+def _likeness_to_itself(bands: Sequence[np.ndarray]) -> float:
+    """The highest correlation with itself, shifted by from one second to half of its length."""
+    length = len(bands[0])
+    size = fast_length(2 * length)
+    power = sum(np.abs(np.fft.rfft(band, size)) ** 2 for band in bands)
+    means = np.fft.irfft(power, size)[: length // 2 + 1] / (length - np.arange(length // 2 + 1))
+    return float(means[RATE:].max(initial=0) / (means[0] or 1))
 
 
 def _without_rhythm(signal: np.ndarray) -> np.ndarray:
