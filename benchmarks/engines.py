@@ -21,7 +21,7 @@ from torch import Tensor
 
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.kernels.int8 import Int8Layers
-from pov_prompts.runs.export import export_onnx
+from pov_prompts.model.export import export_onnx
 from pov_prompts.runs.rows import label_ids
 from pov_prompts.runs.run import Run
 
@@ -61,7 +61,7 @@ def in_onnxruntime(run: Run, *, int8: bool = False) -> Engine:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
-        export_onnx(run, path := Path(folder, "model.onnx"))
+        export_onnx(run.model, path := Path(folder, "model.onnx"))
         if int8:
             model = onnx.load(path)
             del model.graph.value_info[:]  # The quantiser infers shapes again, and differently.

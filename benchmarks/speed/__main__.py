@@ -1,16 +1,18 @@
-"""Print the tables of docs/speed.md as Markdown.
+"""Print the table of docs/speed.md as Markdown, and then the rows that miss their targets.
 
-    python benchmarks/speed [ROW ...] [--device cuda] [--profile [all]]
+    python benchmarks/speed [ROW ...] [--device cuda] [--profile [all]] [--update docs/speed.md]
 
-A ROW is a name from the tables, or a pattern such as 'infer*', 'timm/*' or '*/memory'.
+A ROW is a name from the table, or a pattern such as 'infer*'. Other MViTs and shapes only run when
+named: 'timm/*', '*/memory', or '*/*' for all. Run it on a quiet machine.
 """
 
 import argparse
-import os
+import platform
+import re
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
@@ -20,21 +22,28 @@ import footage
 import models
 import starting
 import torch
-from measuring import Result, Row, Shares
+from measuring import Row, Shares
+
+from pov_prompts.kernels import machine
+from pov_prompts.training.devices import find_device
+
+MARKED = re.compile(r"(?<=<!-- measured -->\n).*(?=\n<!-- end -->)", re.DOTALL)
 
 
-def print_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
-    if lines:
-        print()
-        for cells in (header, ["---"] * len(header), *lines):
-            print(f"| {' | '.join(cells)} |")
+def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
+    )
 
 
-def hardware(device: str) -> str:
-    name = torch.cpu.get_capabilities().get("cpu_name")
-    gpu = f"{torch.cuda.get_device_name()}; " if device == "cuda" else ""
+def hardware(device: torch.device) -> str:
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.processor()
+    extras = sorted({"avx512_bf16", "amx_bf16", "avx512_vnni", "avx_vnni"} & machine.FEATURES)
+    cpu = f"{name} ({', '.join([torch.backends.cpu.get_cpu_capability(), *extras])})"
+    if device.type != "cpu":
+        cpu = f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else device}; {cpu}"
     versions = f"torch {torch.__version__}, PyAV {av.__version__}"
-    return f"Measured on {gpu}{name}, {torch.get_num_threads()} threads; {versions}."
+    return f"Measured on {cpu}, {torch.get_num_threads()} threads; {versions}."
 
 
 def largest(shares: Shares) -> str:
@@ -42,24 +51,8 @@ def largest(shares: Shares) -> str:
     return ", ".join(f"`{name}` {part / total:.0%}" for name, part in parts if part > total / 50)
 
 
-def print_results(results: Sequence[tuple[Row, Result]]) -> None:
-    """The variants' rows are many, so they go in a grid of their own."""
-    lines, grid, targets = [], defaultdict(dict), {}
-    for row, result in results:
-        variant, _, measure = row.name.rpartition("/")
-        if variant:
-            targets[measure] = row.target
-            text = result.text if result.met else f"**{result.text}**"
-            grid[f"`{variant}/`", row.work][measure] = text
-        else:
-            met = "yes" if result.met else "**no**"
-            lines.append([f"`{row.name}`", row.work, row.baseline, row.target, result.text, met])
-    print_table(["Row", "Work", "Baseline", "Target", "Measured", "Met"], lines)
-    if grid:
-        print("\nOther MViTs and shapes, beside the same baselines. Figures in bold miss.")
-        lines = [[*key, *(cells.get(name, "") for name in targets)] for key, cells in grid.items()]
-        header = ["Row", "Backbone, batch x clip", *(f"`{name}`" for name in targets)]
-        print_table(header, [["Target", "", *targets.values()], *lines])
+def is_chosen(row: Row, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(row.name, p) and ("/" in p) == ("/" in row.name) for p in patterns)
 
 
 def main(folder: Path) -> None:
@@ -67,30 +60,35 @@ def main(folder: Path) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("rows", nargs="*", default=["*"], metavar="ROW")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--device", type=find_device, default="cpu")
     parser.add_argument("--profile", nargs="?", const="missed", choices=("missed", "all"))
+    parser.add_argument("--update", type=Path, help="a page whose marked table to replace")
     options = parser.parse_args()
-    if options.device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Commands take the best device that they see.
-    elif not torch.cuda.is_available():
-        parser.error("PyTorch finds no CUDA device.")
     rows = models.rows(options.device) + footage.rows(folder, options.device)
     rows += starting.rows(folder)
     for pattern in options.rows:
-        if not any(fnmatch(row.name, pattern) for row in rows):
+        if not any(is_chosen(row, [pattern]) for row in rows):
             parser.error(f"No row is like {pattern!r}. They are: {' '.join(r.name for r in rows)}")
 
-    results, profiles, start = [], [], time.perf_counter()
-    for row in rows:
-        if any(fnmatch(row.name, pattern) for pattern in options.rows):
-            result = row.measure()
-            if options.profile == "all" or (options.profile and not result.met):
-                profiles.append([f"`{row.name}`", largest(result.profile())])
-            results.append((row, Result(result.text, result.met)))  # A profile holds its models.
-            print(f"{time.perf_counter() - start:4.0f} s {row.name} {result.text}", file=sys.stderr)
-    print(hardware(options.device))
-    print_results(results)
-    print_table(["Row", "Where our time or memory goes"], profiles)
+    lines, misses, profiles, start = [], [], [], time.perf_counter()
+    for row in (row for row in rows if is_chosen(row, options.rows)):
+        result = row.measure()
+        print(f"{time.perf_counter() - start:4.0f} s {row.name} {result.text}", file=sys.stderr)
+        lines.append([f"`{row.name}`", row.work, row.baseline, result.text])
+        if not result.met:
+            misses.append([f"`{row.name}`", result.text, row.target])
+        if options.profile == "all" or (options.profile and not result.met):
+            profiles.append([f"`{row.name}`", largest(result.profile())])
+        del result  # Its profile holds the models.
+    text = f"{hardware(options.device)}\n\n{table(['Row', 'Work', 'Beside', 'Measured'], lines)}"
+    print(text)
+    if misses:
+        print("\n" + table(["Missed", "Measured", "Target"], misses))
+    if profiles:
+        print("\n" + table(["Row", "Where our time or memory goes"], profiles))
+    if options.update:
+        page = options.update.read_text("utf-8")
+        options.update.write_text(MARKED.sub(lambda _: f"\n{text}\n", page), "utf-8")
 
 
 if __name__ == "__main__":

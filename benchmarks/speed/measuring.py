@@ -13,14 +13,14 @@ import torch
 
 Step = Callable[[], object]
 Shares = Mapping[str, float]
+Measured = tuple[float, Callable[[], Shares]]
+"""A ratio, and a way to learn where our side's time or memory goes."""
 
-SECONDS_FOR_ROUNDS, MOST_ROUNDS = 4, 5
+SECONDS_FOR_ROUNDS, MOST_ROUNDS = 18, 7
 
 
 @dataclass
 class Result:
-    """A figure for the table, and a way to learn where our side's time or memory goes."""
-
     text: str
     met: bool
     profile: Callable[[], Shares] = dict
@@ -36,11 +36,7 @@ class Row:
 
 
 def ratio_row(
-    name: str,
-    work: str,
-    baseline: str,
-    target: float,
-    measure: Callable[[], tuple[float, Callable[[], Shares]]],
+    name: str, work: str, baseline: str, target: float, measure: Callable[[], Measured]
 ) -> Row:
     def result() -> Result:
         ratio, profile = measure()
@@ -54,6 +50,8 @@ def seconds(step: Step) -> float:
     step()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+    elif torch.backends.mps.is_available():
+        torch.mps.synchronize()
     return time.perf_counter() - start
 
 

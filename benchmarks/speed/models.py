@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import timm
 import torch
-from measuring import Row, Shares, Step, by_operator, ratio_row, speed_up
+from measuring import Measured, Row, Step, by_operator, ratio_row, speed_up
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pov_prompts import PromptedModel, load_backbone, view_tuning_loss, wrap_with_view_prompts
 from pov_prompts.hosts import host_of
+from pov_prompts.training.devices import fastest_precision
+from pov_prompts.training.runtime import Runtime
 
 
 class Case(NamedTuple):
@@ -43,20 +45,20 @@ VARIANTS = {
     "timm": Case("mvitv2_tiny", 2, 0, 224),
 }
 VARIANT_SHARE = 0.85
-MEASURES = {  # Work, baseline and target.
-    "infer": ("Inference, float32", "stock host", 1.3),
-    "infer-bf16": ("Inference, bfloat16", "stock host, bfloat16", 1.5),
-    "tune": ("Prompt tuning, float32", "two stock passes", 1.5),
-    "tune-bf16": ("Prompt tuning, bfloat16", "two stock passes, bfloat16", 2),
-    "memory": ("Memory for prompt tuning", "full fine-tuning", 1.5),
-    "memory-checkpointed": ("The same, checkpointed", "full fine-tuning", 10),
-    "train": ("Stage 1 step, float32", "stock host", 1.3),
-    "train-bf16": ("Stage 1 step, bfloat16", "stock host, bfloat16", 1.3),
+MEASURES = {  # Work, baseline, and the targets on a CPU and on a GPU.
+    "infer": ("Inference, float32", "stock host", 1.4, 1.5),
+    "infer-half": ("Inference, 16 bits", "stock host, 16 bits", 1.5, 1.5),
+    "tune": ("Prompt tuning, float32", "two stock passes", 1.6, 2),
+    "tune-half": ("Prompt tuning, 16 bits", "two stock passes, 16 bits", 2, 2),
+    "train": ("Stage 1 step, float32", "stock host", 1.3, 1.3),
+    "train-half": ("Stage 1 step, 16 bits", "stock host, 16 bits", 1.3, 1.3),
+    "memory": ("Memory for prompt tuning", "full fine-tuning", 1.5, 1.5),
+    "memory-checkpointed": ("The same, checkpointed", "full fine-tuning", 10, 10),
 }
 
 
 @lru_cache(maxsize=1)
-def build(case: Case, device: str) -> tuple[nn.Module, PromptedModel]:
+def build(case: Case, device: torch.device) -> tuple[nn.Module, PromptedModel]:
     if case.frames:
         shape = {"num_frames": case.frames, "size": case.side}
         stock = load_backbone(case.backbone, **shape, pretrained=False)[0]
@@ -79,9 +81,10 @@ def bytes_kept(loss: Callable[[], Tensor], model: nn.Module) -> Counter[str]:
     return sizes
 
 
-def compare(case: Case, measure: str, device: str) -> tuple[float, Callable[[], Shares]]:
+def compare(case: Case, measure: str, device: torch.device) -> Measured:
     kind, _, option = measure.partition("-")
     stock, ours = build(case, device)
+    runtime = Runtime("auto" if option == "half" else "float32", device=device)
     clips = torch.randn(case.batch, *ours.host.input_shape, device=device)
     labels = torch.arange(case.batch, device=device)
     stock.requires_grad_(kind in ("train", "memory"))
@@ -97,8 +100,7 @@ def compare(case: Case, measure: str, device: str) -> tuple[float, Callable[[], 
 
     def step(forward: Callable[[], Tensor]) -> Step:
         def run() -> None:
-            precision = torch.autocast(device, torch.bfloat16, enabled=option == "bf16")
-            with precision, torch.set_grad_enabled(kind != "infer"):
+            with runtime.autocast(), torch.set_grad_enabled(kind != "infer"):
                 output = forward()
             if output.requires_grad:
                 output.backward()
@@ -117,17 +119,19 @@ def compare(case: Case, measure: str, device: str) -> tuple[float, Callable[[], 
     return speed_up(theirs, mine), partial(by_operator, mine)
 
 
-def rows(device: str) -> list[Row]:
-    found = [
-        ratio_row(name, *about, partial(compare, MAIN, name, device))
-        for name, about in MEASURES.items()
-    ]
-    for name in ("infer", "infer-bf16"):
-        work, baseline, _ = MEASURES[name]
-        measure = partial(compare, VIT, name, device)
-        found.append(ratio_row(f"vit-{name}", f"ViT-S: {work.lower()}", baseline, 0.95, measure))
+def rows(device: torch.device) -> list[Row]:
+    """Rows in 16 bits are left out where the device would only emulate them."""
+    measures = {
+        name: (work, baseline, targets[device.type != "cpu"])
+        for name, (work, baseline, *targets) in MEASURES.items()
+        if "half" not in name or fastest_precision(device) != "float32"
+    }
+    cases = [(name, *about, MAIN, name) for name, about in measures.items()]
+    for name, (work, baseline, _) in measures.items():
+        if name.startswith("infer"):
+            cases.append((f"vit-{name}", f"ViT-S: {work.lower()}", baseline, 0.95, VIT, name))
     for variant, case in VARIANTS.items():
-        for name, (_, baseline, target) in list(MEASURES.items())[:-1]:
-            about = (f"{variant}/{name}", str(case), baseline, VARIANT_SHARE * target)
-            found.append(ratio_row(*about, partial(compare, case, name, device)))
-    return found
+        for name, (work, baseline, target) in measures.items():
+            about = (f"{work}: {case}", baseline, VARIANT_SHARE * target)
+            cases.append((f"{variant}/{name}", *about, case, name))
+    return [ratio_row(*about, partial(compare, case, name, device)) for *about, case, name in cases]

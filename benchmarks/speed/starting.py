@@ -7,18 +7,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
 from footage import write_video
 from measuring import Result, Row, by_function, seconds
-from pov_prompts.cli.data import check
 
+from pov_prompts.cli.check import check
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.runs.settings import TrainSettings
-from pov_prompts.runs.train import Training, source_rows, start_run
+from pov_prompts.runs.train import source_rows, start_run
+from pov_prompts.runs.workspace import identity
 from pov_prompts.training.runtime import Runtime
 
 ROWS, VIDEOS, LENGTH = 1_000_000, 1000, 100
@@ -50,7 +50,8 @@ def quiet_check(path: Path) -> None:
 def start_training(path: Path) -> None:
     settings = TrainSettings(backbone="mvit-tiny")
     source = source_rows(read_manifest(path), settings)
-    Training(start_run(source, settings), source, settings, Runtime())
+    identity(settings.job(), source.rows, Runtime(device="cpu"), settings.backbone)
+    start_run(source, settings).clips(source.rows)
 
 
 def cost(job: Callable[[Path], None], path: Path) -> tuple[float, float]:
@@ -67,8 +68,8 @@ def cost(job: Callable[[Path], None], path: Path) -> tuple[float, float]:
 def at_scale(job: Callable[[Path], None], folder: Path) -> Result:
     paths = [write_manifest(folder, rows) for rows in (ROWS // 4, ROWS)]
     fresh = multiprocessing.get_context("forkserver")
-    with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as pool:
-        (_, quarter), (taken, whole) = pool.map(partial(cost, job), paths)
+    with fresh.Pool(1, maxtasksperchild=1) as pool:
+        (_, quarter), (taken, whole) = pool.map(partial(cost, job), paths, chunksize=1)
     return Result(
         f"{taken:.0f} s; {whole:,.0f} MB, and {quarter:,.0f} MB for a quarter of the rows",
         taken < 60 and whole < 5 * quarter,

@@ -1,5 +1,7 @@
 """Which devices there are, and what each does well."""
 
+import os
+
 import torch
 
 from pov_prompts._utils.errors import InputError, listed
@@ -20,8 +22,12 @@ def available_devices() -> list[torch.device]:
 
 
 def find_device(wanted: str | torch.device) -> torch.device:
-    """The device of that name, such as `auto`, `cuda` or `cuda:1`, if this machine has it."""
-    name = str(wanted).strip().lower()
+    """The device of that name, such as `auto`, `cuda` or `cuda:1`, if this machine has it.
+
+    `POV_PROMPTS_DEVICE` in the environment says what `auto` means.
+    """
+    if (name := str(wanted).strip().lower()) == "auto":
+        name = wanted = os.environ.get("POV_PROMPTS_DEVICE", "").lower() or "auto"
     if name in ("cpu", "cpu:0"):
         return torch.device("cpu")
     devices = available_devices()

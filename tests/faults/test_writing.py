@@ -133,6 +133,18 @@ def test_a_full_disk_keeps_the_earlier_result(name, out):
     assert not list(out.rglob(".*"))
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_an_unwritable_place_is_found_before_any_model_runs(name, out, monkeypatch):
+    for work in (
+        "training.runtime.Runtime.autocast",
+        "runs.detect.Detector",
+        "runs.compare.Comparison._run",
+    ):
+        monkeypatch.setattr(f"pov_prompts.{work}", None)
+    error = error_of(*COMMANDS[name].replace("--out out", "--out few.csv/out").split())
+    assert "few.csv/out" in error and "Not a directory" in error
+
+
 @pytest.mark.parametrize("move", range(6))
 def test_a_replaced_adapter_is_the_old_one_or_the_new_one(tiny_run, tmp_path, move):
     model = load_pretrained(tiny_run)
