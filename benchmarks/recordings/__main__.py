@@ -2,7 +2,8 @@
 
     python benchmarks/recordings sync CLIPS.csv [--count 50] [--hour]
     python benchmarks/recordings timeline CLIPS.csv --run RUN --people s05,s06
-    python benchmarks/recordings adapt CLIPS.csv --run RUN --people s05,s06 --views cam3,cam4
+    python benchmarks/recordings adapt CLIPS.csv --run RUN --people s05,s06 \\
+        --learners s04,s05,s06 --views cam3,cam4
 
 The manifests hold each event from every camera. The last two need a `subject` column, and people
 whom the run has not seen.
@@ -17,6 +18,10 @@ import offsets
 from pov_prompts.data.manifest import Manifest, read_manifest
 
 
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -26,8 +31,9 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=50, help="pairs of videos to synchronise")
     parser.add_argument("--hour", action="store_true", help="also still videos and a drifting hour")
     parser.add_argument("--run")
-    parser.add_argument("--people", type=lambda text: text.split(","))
-    parser.add_argument("--views", type=lambda text: text.split(","), help="the cameras to add")
+    parser.add_argument("--people", type=names, help="whom to score on")
+    parser.add_argument("--learners", type=names, help="whose recordings to adapt from, in turn")
+    parser.add_argument("--views", type=names, help="the cameras to add")
     parser.add_argument("--window", type=float, default=3.0)
     parser.add_argument("--refine", action="store_true", help="let adapt take gradient steps")
     options = parser.parse_args()
@@ -46,6 +52,8 @@ def main() -> None:
             import timelines
 
             timelines.measure(options.run, manifest, options.people, options.window, folder)
+        elif not (options.learners and options.views):
+            parser.error("give --learners and --views")
         else:
             import adapting
 

@@ -22,6 +22,7 @@ from pov_prompts.cli.predict import predict
 from pov_prompts.cli.push import push
 from pov_prompts.cli.report import report
 from pov_prompts.cli.steps import steps
+from pov_prompts.cli.suggest import suggest
 from pov_prompts.cli.sync import sync
 from pov_prompts.cli.train import train
 from pov_prompts.cli.views import views
@@ -41,7 +42,7 @@ def _start() -> None:
 
 
 PANELS: dict[str, list[Command]] = {
-    "Train a model and add a camera": [demo, train, adapt, predict],
+    "Train a model and add a camera": [demo, train, adapt, suggest, predict],
     "Prepare footage": [sync, check, views, detect],
     "Measure": [evaluate, report, compare],
     "Share": [export, push],
