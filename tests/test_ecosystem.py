@@ -122,3 +122,19 @@ def test_torch_export_keeps_the_view_an_input(name):
     program = torch.export.export(model, (clips, torch.tensor([0, 1, 2]))).module()
     ids = torch.tensor([2, 0, 0])
     assert_equal(tensor_of(program(clips, ids)), model(clips, ids))
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_trainer_recomputes_activations_and_its_checkpoint_loads_by_name(tmp_path):
+    from transformers import Trainer, TrainingArguments
+
+    model, clips = wrapped("videomae")
+    items = [{"pixel_values": clip, "labels": 1, "view": 1} for clip in clips]
+    names = ("activation_checkpointing", "gradient_checkpointing")
+    recompute = {next(n for n in names if n in TrainingArguments.__dataclass_fields__): True}
+    arguments = TrainingArguments(tmp_path, max_steps=1, use_cpu=True, report_to=[], **recompute)
+    Trainer(model, arguments, train_dataset=items).train()
+    assert model.gradient_checkpointing
+    other, _ = wrapped("videomae", views=VIEWS[::-1])
+    other.load_state_dict(load_file(tmp_path / "checkpoint-1/model.safetensors"))
+    assert_equal(other(clips, "top"), model(clips, "top"))

@@ -185,6 +185,17 @@ def test_only_a_final_softmax_is_left_off(function, expected):
     assert main_tensor(model(torch.tensor([[200.0, 0.0]]))).tolist() == expected
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="Earlier compilers cannot trace the watcher.")
+def test_it_compiles_into_one_graph():
+    torch.compiler.reset()
+    backbone, inputs = make("policy")
+    backbone.act = nn.Sequential(backbone.act, nn.Softmax(1))
+    model = wrap_with_view_prompts(backbone, ["a"], num_tokens=0)
+    expected = give_head(model, inputs, "a")
+    found = torch.compile(model, backend="eager", fullgraph=True)(inputs, torch.tensor([0, 0, 0]))
+    assert_equal(found["actions"].flatten(1), expected)
+
+
 def test_threads_do_not_see_each_others_calls():
     backbone, clips = make("swin")
     model = wrap_with_view_prompts(backbone, ["a"], num_tokens=0)

@@ -246,6 +246,9 @@ def test_a_parametrised_or_pruned_host_works(change, tmp_path):
     steps(model, torch.optim.SGD(model.parameters(), 0.1), clips, VIEWS)
     model.save_pretrained(tmp_path)
     assert_equal(load_view_prompts(hosts[1], tmp_path)(clips), model(clips))
+    change(model.backbone.blocks[1].attn.qkv)
+    with pytest.raises(InputError, match=r"no longer has 'blocks\.1\.attn\.qkv\.weight'"):
+        model.save_pretrained(tmp_path, overwrite=True)
 
 
 class Halves(nn.DataParallel):

@@ -176,7 +176,8 @@ class Opaque(Host):
         rows = layers.rows
         inputs = tree_map_only(Tensor, lambda x: x if rows is None else x[rows], inputs)
         batch_first = all(getattr(m, "batch_first", True) for m in self.model.modules())
-        with _Watcher(batch_size(inputs), batch_first, bool(layers.tapped)) as seen:
+        seen = _Watcher(batch_size(inputs), batch_first, bool(layers.tapped))
+        with seen:
             output = self._forward(inputs, options)
         main = seen.without_softmax(main_tensor(output))
         if main is not main_tensor(output):

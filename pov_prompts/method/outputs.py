@@ -47,6 +47,8 @@ def with_main(output: Any, change: Callable[[Tensor], Tensor]) -> Any:
     parts[key] = with_main(parts[key], change)
     if isinstance(output, tuple | list):
         return getattr(output, "_make", type(output))(list(parts.values()))
+    if type(output) is dict:  # torch.compile cannot trace a copy.
+        return parts
     changed = copy.copy(output)
     if isinstance(changed, MutableMapping):
         changed[key] = parts[key]

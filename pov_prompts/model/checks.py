@@ -11,6 +11,8 @@ from torch import nn
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.model.parts import ModelParts
 
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
 
 def check_weights(backbone: nn.Module) -> None:
     """Every weight must be at hand, to be fingerprinted and to have prompts put beside it."""
@@ -25,13 +27,19 @@ def check_weights(backbone: nn.Module) -> None:
         )
 
 
-def _hooks_of(module: nn.Module) -> list[Any]:
-    """Its hooks, and any `forward` that has been set on it in place of its class's."""
-    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    hooks += [*module._backward_pre_hooks.values(), *module._backward_hooks.values()]
-    own = vars(module).get("forward")
-    is_patched = own is not None and getattr(own, "__func__", None) is not type(module).forward
-    return [*hooks, own] if is_patched else hooks
+def _hooked(backbone: nn.Module) -> dict[nn.Module, list[Any]]:
+    """Each module's hooks, and any `forward` set on it. `modules()` is too slow for every call."""
+    found, pending = {}, [backbone]
+    while pending:
+        state = vars(module := pending.pop())
+        pending += [child for child in state["_modules"].values() if child is not None]
+        hooks = [hook for kind in _HOOKS if state[kind] for hook in state[kind].values()]
+        own = state.get("forward")
+        if own is not None and getattr(own, "__func__", None) is not type(module).forward:
+            hooks.append(own)
+        if hooks:
+            found[module] = hooks
+    return found
 
 
 def _code_of(hook: Any) -> object:
@@ -44,7 +52,7 @@ def hooks_honoured(model: ModelParts) -> Iterator[None]:
 
     One function that is hooked on many modules, as a profiler's is, need only run on some.
     """
-    hooks = {module: own for module in model.backbone.modules() if (own := _hooks_of(module))}
+    hooks = _hooked(model.backbone)
     if hooks:
         check_weights(model)  # Offloading works by hooks.
     if not hooks or model.is_opaque:
@@ -64,7 +72,7 @@ def hooks_honoured(model: ModelParts) -> Iterator[None]:
     if skipped:
         raise InputError(
             f"The hook or new forward on {listed(skipped)} would never run, since the wrapper "
-            "calls that module's parts. Put it on one of those, or on the wrapped model."
+            "calls that module's parts. Hook or compile one of those, or the wrapped model."
         )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.tensors import write_tensors
 from pov_prompts.adapters.card import Scores
 from pov_prompts.adapters.config import AdapterConfig
@@ -47,7 +47,13 @@ def write_model(model: ModelParts, folder: Path, scores: Scores | None) -> None:
     now, base_snapshot = Snapshot.of(weights), model.baseline.snapshot
     added = {name for name in weights if is_lora(name)}
     own = added | {name for name, tensor in weights.items() if tensor.requires_grad}
-    head = {name for name in weights if name.startswith(f"{model.host.classifier_name}.")}
+    names = base_snapshot.names | weights.keys()
+    head = {name for name in names if name.startswith(f"{model.host.classifier_name}.")}
+    if gone := sorted(name for name in names - weights.keys() - head if not is_lora(name)):
+        raise InputError(
+            f"The backbone no longer has {listed(gone, 3)}, so no adapter could be loaded on its "
+            "base. Make any parametrisation or pruning permanent, and save before quantising."
+        )
     own |= model.baseline.changed(weights, now, trained=own | head)
 
     origin = origin_of(model.backbone)
