@@ -11,7 +11,6 @@ import os
 import platform
 import secrets
 import shutil
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,17 +50,19 @@ def refuse_existing(*paths: Path, overwrite: bool = False) -> None:
 def _try_writing(path: Path) -> None:
     """Rehearse in the nearest folder that exists, since permissions do not tell the whole story."""
     nearest = next(filter(os.path.lexists, path.parents), path.parent)
+    # Not `tempfile`, which on Windows tries other names for minutes when it is denied.
+    folder = nearest / f".trial-{secrets.token_hex(4)}"
+    trial = Path(folder, *(part for part in path.relative_to(nearest).parts if part != ".."))
     try:
-        with tempfile.TemporaryDirectory(prefix=".trial-", dir=nearest) as folder:
-            trial = Path(
-                folder, *(part for part in path.relative_to(nearest).parts if part != "..")
-            )
-            trial.parent.mkdir(parents=True, exist_ok=True)
-            trial.touch()
+        folder.mkdir()
+        trial.parent.mkdir(parents=True, exist_ok=True)
+        trial.touch()
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror} in {nearest}. Choose another place."
         ) from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _refuse_replacing(paths: Collection[Path], overwrite: bool) -> None:

@@ -4,8 +4,9 @@ import hashlib
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import torch
@@ -30,9 +31,11 @@ def identity(
     """A name for all that a result depends on. Moving the files elsewhere does not change it."""
     digests = file_digests(file for row in rows for file in (row.video, row.boxes) if file)
 
+    rest = attrgetter(*(f.name for f in fields(Row) if f.repr and f.name not in ("video", "boxes")))
+
     def described(row: Row) -> str:
         held = [digests[file] for file in (row.video, row.boxes) if file]
-        return job_hash(replace(row, video=Path(row.video.name), boxes=None), held)
+        return job_hash(row.video.name, held, rest(row))
 
     precision = runtime and runtime.precision
     return job_hash(recipe, [*map(described, rows)], precision, [*map(_weights, sources)])

@@ -55,7 +55,7 @@ class Objective(nn.Module):
 
     def forward(self, batch: Any) -> Tensor:
         rows = self.encode(batch)
-        if not torch.is_autocast_enabled(kind := rows[0].device.type):
+        if not torch.amp.is_autocast_available(kind := rows[0].device.type):
             return self.loss(*rows)
         with torch.autocast(kind, enabled=False):
             return self.loss(*rows)

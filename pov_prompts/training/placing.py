@@ -1,6 +1,6 @@
 """Moving a model to a device, and checking that it still gives the CPU's answer there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -49,7 +49,7 @@ def place(module: M, runtime: Runtime, trial: Trial | None = None) -> M:
 
 
 @torch.no_grad()
-def _compare(module: nn.Module, runtime: Runtime, trials: list[Trial]) -> None:
+def _compare(module: nn.Module, runtime: Runtime, trials: Sequence[Trial]) -> None:
     advice = "--device cpu" if runtime.precision == "float32" else "--precision float32"
     expected = [trial(_CPU).float() for trial in trials]
     try:

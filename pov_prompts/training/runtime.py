@@ -124,9 +124,11 @@ class Runtime:
 
     def broadcast(self, tensors: Sequence[Tensor]) -> None:
         """Give every process the first one's values."""
-        for tensor in tensors if self.world > 1 else ():
-            distributed.broadcast(shared := tensor.detach().contiguous(), 0)
-            tensor.detach().copy_(shared)
+        if self.world > 1:
+            for tensor in filter(Tensor.numel, tensors):
+                distributed.broadcast(shared := tensor.detach().contiguous(), 0)
+                if not tensor.is_contiguous():
+                    tensor.detach().copy_(shared)
 
     @contextmanager
     def tracking(self, tracker: str | None, folder: Path) -> Iterator[None]:
