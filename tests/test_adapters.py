@@ -122,21 +122,29 @@ def test_a_renamed_key_is_named_and_nothing_changes(saved, key):
     assert_equal(host(clips), build()[0](clips))
 
 
+def stored_host():
+    """The stored adapters' base and three copies of a clip. Seeds differ between releases."""
+    host, state = build()[0], load_file(STORED / "host.safetensors")
+    clips = state.pop("clip").float().expand(3, -1, -1, -1, -1)
+    host.load_state_dict(state)
+    return host, clips
+
+
 def test_an_adapter_of_format_1_gives_the_logits_that_it_gave_then():
-    host, clips = build()
+    host, clips = stored_host()
     model = load_view_prompts(host, STORED / "adapter-v1", check_base=False)
     assert (model.views, model.classes) == ([*VIEWS, "head"], ["x", "y", "z"])
-    logits = model(clips[[0, 0, 0]], ["top", "head", None])
+    logits = model(clips, ["top", "head", None])
     expected = [[-0.0543, 0.1717, 0.0436], [-0.0774, 0.0514, 0.0258], [-0.0505, 0.1742, 0.0273]]
     assert_equal(logits, torch.tensor(expected), 1e-3)
 
 
 def test_an_adapter_of_format_2_gives_the_logits_that_it_gave_then():
-    host, clips = build()
-    model = load_view_prompts(host, STORED / "adapter-v2", check_base=False)
+    host, clips = stored_host()
+    model = load_view_prompts(host, STORED / "adapter-v2")
     assert model.preprocessing.crop and not model.preprocessing.flip and model.masks.kind == "soft"
     expected = [[-0.9339, -1.658, 0.3714], [-1.1908, -1.7045, 1.0031], [-0.7209, -1.2902, 0.5183]]
-    assert_equal(model(clips[[0, 0, 0]], ["top", "head", None]), torch.tensor(expected), 1e-3)
+    assert_equal(model(clips, ["top", "head", None]), torch.tensor(expected), 1e-3)
 
 
 def test_a_run_of_format_2_keeps_its_bottleneck_and_warm_start(tmp_path):
