@@ -52,6 +52,5 @@ class Bottlenecks(nn.Module):
 def apply_bottleneck(tokens: Tensor, down: Tensor, up: Tensor) -> Tensor:
     """Change `tokens: [B, N, D]` with one pair for each clip, or one for all."""
     down, up = down.to(tokens.dtype), up.to(tokens.dtype)
-    normed = F.layer_norm(tokens, [int(tokens.shape[-1])])  # A constant, for ONNX.
-    hidden = F.gelu(normed @ down[:, :-1] + down[:, -1:])
+    hidden = F.gelu(F.layer_norm(tokens, tokens.shape[-1:]) @ down[:, :-1] + down[:, -1:])
     return tokens + (hidden @ up[:, :-1] + up[:, -1:])

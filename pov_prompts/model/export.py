@@ -4,12 +4,15 @@ import copy
 import json
 import tempfile
 import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten_with_path, tree_unflatten
 
 from pov_prompts._utils.errors import InputError, brief
@@ -23,6 +26,24 @@ MAX_BYTES = 2**31
 """What one ONNX file can hold."""
 
 
+class _ForTheTracer(TorchFunctionMode):
+    """Before PyTorch 2.9 the exporter is a tracer, which gets sizes wrong in these operations."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if name == "layer_norm" and len(args) > 1:
+            args = (args[0], [int(size) for size in args[1]], *args[2:])
+        if name == "unflatten" and len(args) == 3:
+            tensor, axis, sizes = args
+            axis %= tensor.ndim
+            return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
+        if name in ("__floordiv__", "floor_divide"):  # It would round negative sizes up.
+            return torch.div(*args, rounding_mode="floor")
+        return func(*args, **(kwargs or {}))
+
+
 class _OneView(nn.Module):
     """Takes the tensors of the model's input as a flat list, and gives its main output."""
 
@@ -33,7 +54,9 @@ class _OneView(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
         inputs = tree_unflatten(tensors, self.shape)
-        return logits_of(self.model(self.preprocessing(inputs) if self.preprocessing else inputs))
+        with _ForTheTracer() if torch.jit.is_tracing() else nullcontext():
+            inputs = self.preprocessing(inputs) if self.preprocessing else inputs
+            return logits_of(self.model(inputs))
 
 
 def _random_input(model: PromptedModel) -> Tensor:
