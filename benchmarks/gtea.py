@@ -1,17 +1,22 @@
 """The long-video figures on GTEA, from held-out videos only.
 
-    python benchmarks/gtea.py DATA [steps segmentation ablations moments backpack hiero]
+    python benchmarks/gtea.py DATA [EXPERIMENT ...] [--folds 2 3 4]
 
 DATA holds fold1 to fold4, each with a file such as S1_Cheese_C1.npz for all 28 videos: `features`
 [T, 128] at 15 rows a second, `labels` [T] and `held_out`. Each fold has its own extractor, so
 folds are never mixed. Prints Markdown tables: the mean ± standard deviation over folds and seeds.
+
+Targets: `steps` no worse than k-means, and 8 above it for shared steps; segmentation F1 of 78 at
+0.10 and 62 at 0.50; `next` 10% under the chain that starts from the model's last action; a backpack
+above a single task by more than the spread; HiERO's features above the raw ones.
 """
 
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +29,11 @@ from pov_prompts.temporal import (
     Segment,
     TemporalModel,
     Video,
+    enriched,
+    find_shared_steps,
     find_steps,
-    learn_procedure,
 )
-from pov_prompts.temporal.clustering import spectral
+from pov_prompts.temporal.grounding import node_features
 from pov_prompts.temporal.metrics import step_scores
 from pov_prompts.temporal.segments import labels_at, runs, without
 from pov_prompts.temporal.steps import METHODS
@@ -36,7 +42,6 @@ from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, train
 
 RATE = 15
 VERBS = ["", "close", "fold", "open", "pour", "put", "scoop", "shake", "spread", "stir", "take"]
-SUPPORT = ["action", "boundary", "activity", "next", "order"]
 
 Rows = Iterator[tuple[str, dict[str, float]]]
 Videos = list[Video]
@@ -67,21 +72,34 @@ def trained(
     return model
 
 
-def discovery(test: Videos, found: list[list[Segment]]) -> dict[str, float]:
+def discovery(test: Videos, found: list[list[Segment]], pooled: bool = False) -> dict[str, float]:
+    """With `pooled`, steps are matched with actions once for all the videos."""
     truth, clusters = [], []
     for video, segments in zip(test, found, strict=True):
         actions = [action._replace(label=VERBS.index(action.label)) for action in video.actions]
         truth.append(labels_at(actions, video.features.times))
         clusters.append(labels_at(segments, video.features.times))
-    return step_scores(truth, clusters)
+    if pooled:
+        truth, clusters = [np.concatenate(truth)], [np.concatenate(clusters)]
+    return step_scores(truth, clusters) | {
+        "steps": np.mean([len({step.label for step in segments}) for segments in found]),
+        "segments": np.mean([len(segments) for segments in found]),
+    }
 
 
 def steps(_: Videos, test: Videos, seed: int) -> Rows:
-    for method in METHODS:
-        found = [find_steps(video.features, 7, method=method, seed=seed) for video in test]
-        yield method, discovery(test, found) | {"segments": np.mean([len(s) for s in found])}
-    found = [find_steps(video.features, 5, seed=seed) for video in test]
-    yield "sticky, K = 5", discovery(test, found) | {"segments": np.mean([len(s) for s in found])}
+    variants = {method: (7, method) for method in METHODS}
+    for name, (count, method) in (variants | {"auto, number chosen": (None, "auto")}).items():
+        found = [find_steps(video.features, count, method=method, seed=seed) for video in test]
+        yield name, discovery(test, found)
+
+
+def shared(_: Videos, test: Videos, seed: int) -> Rows:
+    """The held-out person's seven recipes share ten verbs and background, but no order."""
+    variants = {method: (len(VERBS), method) for method in ("auto", "sticky", "kmeans", "chunks")}
+    for name, (count, method) in (variants | {"auto, number chosen": (None, "auto")}).items():
+        found = find_shared_steps([v.features for v in test], count, method=method, seed=seed)
+        yield name, discovery(test, found, pooled=True)
 
 
 def segmentation(videos: Videos, test: Videos, seed: int) -> Rows:
@@ -103,28 +121,29 @@ def moments(videos: Videos, test: Videos, seed: int) -> Rows:
     yield from evaluate(trained(videos, "moments", seed, 80, levels=4), test)["moments"].items()
 
 
+def next_actions(videos: Videos, test: Videos, seed: int) -> Rows:
+    yield from evaluate(trained(videos, "next", seed, 60), test)["next"].items()
+
+
 def backpack(videos: Videos, test: Videos, seed: int) -> Rows:
-    """Each task in turn is new, and the other four are its support."""
-    brief = partial(trained, videos, seed=seed, epochs=20, augment=False)
-    for system in ("egopack", "hier-egopack"):
-        shape = {"system": system, "levels": 1, "node_seconds": 8 / RATE, "dropout": 0.1}
-        for task in SUPPORT:
-            support = brief([name for name in SUPPORT if name != task], **shape)
-            models = {
-                "single task": brief(task, **shape),
-                "fine-tuned": brief(task, source=support, backpack=False),
-                "backpack": brief(task, source=support),
-            }
-            real = support.prototypes
-            noise = torch.randn(real.shape, generator=torch.Generator().manual_seed(seed))
-            support.prototypes = noise * real.std()
-            models["random prototypes"] = brief(task, source=support)
-            for name, model in models.items():
-                own, rival, *_ = evaluate(model, test)[task].values()
-                ((metric, value),) = own.items()
-                yield f"{system}: {name}", {f"{task} {metric}": value}
-            if system != "egopack":
-                yield "simple baseline", {f"{task} {metric}": rival[metric]}
+    """Segmentation from a few labelled videos, after two other tasks were learned from them all."""
+    support = trained(videos, ["action", "boundary"], seed, 40)
+    scrambled, real = deepcopy(support), support.prototypes
+    noise = torch.randn(real.shape, generator=torch.Generator().manual_seed(seed))
+    scrambled.prototypes = noise * real.std()
+    variants: dict[str, dict[str, Any]] = {
+        "single task": {},
+        "backpack": {"source": support},
+        "its backbone alone": {"source": support, "backpack": False},
+        "random prototypes": {"source": scrambled},
+    }
+    order = np.random.default_rng(seed).permutation(len(videos))
+    for share in (10, 4):
+        few = [videos[index] for index in order[: len(videos) // share]]
+        for name, settings in variants.items():
+            scores = evaluate(trained(few, "segmentation", seed, 60, **settings), test)
+            own = scores["segmentation"]["model"]
+            yield name, {f"{key}, {len(few)} videos": own[key] for key in ("accuracy", "F1@0.50")}
 
 
 @cache
@@ -132,39 +151,49 @@ def sentence_vectors() -> torch.Tensor:
     return embed_sentences([f"The person's hands {verb} something." for verb in VERBS])
 
 
-def hiero(videos: Videos, test: Videos, seed: int) -> Rows:
+def _hiero(videos: Videos, test: Videos, seed: int, vectors: torch.Tensor, **settings: Any) -> Rows:
     """Label-supervised: each action's narration is a template sentence made from its verb."""
+    narrated, asked = (
+        [replace(v, narrations=vectors[[VERBS.index(a.label) for a in v.actions]]) for v in some]
+        for some in (videos, test)
+    )
+    model = trained(narrated, "narration", seed, 30, **settings)
+    yield from evaluate(model, asked)["narration"].items()
+    rate = 1 / model.config.node_seconds
+    inputs = {
+        "model": [enriched(model, video.features) for video in test],
+        "model's features alone": [
+            Features.of(node_features(model, v.features), rate=rate) for v in test
+        ],
+        "raw features": [video.features for video in test],
+    }
+    for name, features in inputs.items():
+        found = [find_steps(one, 7, seed=seed) for one in features]
+        yield name, {"discovery F1": discovery(test, found)["F1"]}
+
+
+def hiero(videos: Videos, test: Videos, seed: int) -> Rows:
+    yield from _hiero(videos, test, seed, sentence_vectors())
+
+
+def hiero_ablations(videos: Videos, test: Videos, seed: int) -> Rows:
     real = sentence_vectors()
     noise = torch.randn(real.shape, generator=torch.Generator().manual_seed(seed))
-    variants: dict[str, tuple[torch.Tensor, dict[str, Any]]] = {
-        "HiERO": (real, {}),
-        "no thread loss": (real, {"thread_weight": 0}),
-        "no threads": (real, {"thread_weight": 0, "threads": 1}),
-        "random vectors for text": (noise / noise.norm(dim=1, keepdim=True), {}),
+    variants = {
+        "no threads": _hiero(videos, test, seed, real, thread_weight=0, threads=1),
+        "random vectors for text": _hiero(
+            videos, test, seed, noise / noise.norm(dim=1, keepdim=True)
+        ),
     }
-    for name, (vectors, settings) in variants.items():
-        told, asked = (
-            [
-                replace(v, narrations=vectors[[VERBS.index(a.label) for a in v.actions]])
-                for v in some
-            ]
-            for some in (videos, test)
-        )
-        model = trained(told, "narration", seed, 30, **settings)
-        scores = evaluate(model, asked)["narration"]
-        found = [learn_procedure(model, video.features, seed=seed) for video in test]
-        yield name, {"discovery F1": discovery(test, found)["F1"]} | scores["model"]
-        if name == "HiERO":
-            yield "random answers", scores["random"]
-    seconds, found = 4 * model.config.node_seconds, []
-    for features in (video.features for video in test):
-        labels = spectral(features.resampled(seconds, features.count(seconds)), 7, 0.5, seed=seed)
-        found.append(runs(labels, seconds * np.arange(len(labels) + 1)))
-    yield "raw features, same resolution", {"discovery F1": discovery(test, found)["F1"]}
+    for name, rows in variants.items():
+        yield from ((name, scores) for method, scores in rows if method == "model")
 
 
 # Each experiment, with its number of seeds.
-EXPERIMENTS = {steps: 3, segmentation: 3, ablations: 1, moments: 1, backpack: 1, hiero: 1}
+EXPERIMENTS = {
+    **dict.fromkeys((steps, shared, segmentation), 3),
+    **dict.fromkeys((ablations, moments, next_actions, backpack, hiero, hiero_ablations), 1),
+}
 
 
 def print_table(results: dict[str, dict[str, list[tuple[int, float]]]], folds: list[int]) -> None:

@@ -1,15 +1,14 @@
-"""Does `features`, followed by `steps`, recover the order of actions in a long video?
+"""Do `features` and `steps` recover the actions of long videos?
 
-    python benchmarks/ixmas_steps.py RUN test.csv
+    python benchmarks/ixmas_steps.py RUN test.csv [more.csv] --people s04 s05 s06 --cache FOLDER
 
-Each video joins one `subject`'s clips from one camera: some actions in a shuffled order, with all
-takes of an action in a row. So the videos are real footage with artificial cuts.
+Each video joins one `subject`'s clips from one camera, so it is real footage with artificial cuts.
+Targets, in F1: 83 with 12 actions; for shared steps, 8 above k-means on all the videos.
 """
 
 import argparse
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import av
@@ -18,21 +17,24 @@ import numpy as np
 from pov_prompts.data.manifest import Row, read_manifest
 from pov_prompts.runs.features import extract_features
 from pov_prompts.runs.run import Run
-from pov_prompts.temporal import Features, find_steps
+from pov_prompts.temporal import Features, Segment, find_shared_steps, find_steps
 from pov_prompts.temporal.metrics import step_scores
 from pov_prompts.temporal.segments import labels_at
 
 FPS = 23
+METHODS = ("auto", "ordered", "sticky", "kmeans", "chunks")
+
+Video = tuple[Features, np.ndarray]  # with each frame's action
 
 
 def join(clips: list[Path], out: Path) -> np.ndarray:
     """Write the clips end to end, and return which of them each frame came from."""
     truth = []
-    with av.open(out, "w") as container:
+    with av.open(str(out), "w") as container:
         stream = container.add_stream("libx264", rate=FPS, options={"crf": "12"})
         stream.width, stream.height = 48, 64
         for index, clip in enumerate(clips):
-            with av.open(clip) as source:
+            with av.open(str(clip)) as source:
                 for frame in source.decode(video=0):
                     pixels = frame.to_ndarray(format="rgb24")
                     container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
@@ -41,55 +43,96 @@ def join(clips: list[Path], out: Path) -> np.ndarray:
     return np.array(truth)
 
 
-def in_order(truth: np.ndarray, found: np.ndarray) -> int:
-    """How many actions get a step of their own, in the true order.
+def arranged(rows: list[Row], kind: str, rng: np.random.Generator) -> list[Row]:
+    """One person's clips in the order that `kind` names.
 
-    An action's step is the one that covers most of it. Steps are numbered as they first appear, so
-    this is the most actions, adjacent or not, whose steps rise.
+    `shuffled` has all takes of each action in a row. `recipe` is the same in one usual order, with
+    two swaps of neighbours. `returning` has the takes of six actions in any order.
     """
-    steps = [np.bincount(found[truth == action]).argmax() for action in np.unique(truth)]
-    longest: list[int] = []
-    for step in steps:
-        longest.append(
-            1 + max((n for n, s in zip(longest, steps, strict=False) if s < step), default=0)
+    actions = sorted({str(row.label) for row in rows})
+    order = (np.random.default_rng(0) if kind == "recipe" else rng).permutation(actions).tolist()
+    if kind == "returning":
+        return [rows[i] for i in rng.permutation(len(rows)) if rows[i].label in order[:6]]
+    for place in rng.integers(len(order) - 1, size=2) if kind == "recipe" else ():
+        order[place : place + 2] = order[place + 1], order[place]
+    return sorted(rows, key=lambda row: order.index(row.label))
+
+
+def extracted(run: Run, rows: list[Row], saved: Path) -> Video:
+    if not saved.with_suffix(".npy").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            source = join([row.video for row in rows], Path(folder, "long.mp4"))
+            view = run.views_of(rows)[0]
+            extract_features(run, Path(folder, "long.mp4"), saved, view=view, overwrite=True)
+        np.save(
+            saved.with_suffix(".npy"), np.array([run.classes.index(r.label) for r in rows])[source]
         )
-    return max(longest)
+    return Features.load(saved), np.load(saved.with_suffix(".npy"))
 
 
-def measure(run: Run, rows: list[Row], actions: list[str]) -> Iterator[tuple[str, int, float]]:
-    """Join one person's `rows` in the order of `actions`. Gives each method's count and step F1."""
-    clips = [
-        (step, row.video) for step, name in enumerate(actions) for row in rows if row.label == name
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        video, saved = Path(folder, "long.mp4"), Path(folder, "long.safetensors")
-        truth = np.array([step for step, _ in clips])[join([path for _, path in clips], video)]
-        extract_features(run, video, saved, view=run.views_of(rows)[0])
-        features = Features.load(saved)
-    for method in ("sticky", "ordered", "kmeans", "chunks"):
-        steps = find_steps(features, len(actions), method=method)
-        found = labels_at(steps, (np.arange(len(truth)) + 0.5) / FPS)
-        yield method, in_order(truth, found), step_scores([truth], [found])["F1"]
+def opening(video: Video, count: int) -> Video:
+    """The first `count` actions."""
+    features, truth = video
+    frames = np.flatnonzero(np.diff(truth, append=-1))[count - 1] + 1
+    return features.between(0, frames / FPS), truth[:frames]
+
+
+def frames(found: list[Segment], truth: np.ndarray) -> np.ndarray:
+    return labels_at(found, (np.arange(len(truth)) + 0.5) / FPS)
+
+
+def one_at_a_time(videos: list[Video], method: str, told: bool = True) -> str:
+    scores, counts = [], []
+    for features, truth in videos:
+        found = find_steps(features, len(set(truth)) if told else None, method=method)
+        scores.append(step_scores([truth], [frames(found, truth)])["F1"])
+        counts.append(len({step.label for step in found}))
+    chosen = "" if told else f" ({min(counts)} to {max(counts)} steps)"
+    return f"{np.mean(scores):.1f} ± {np.std(scores):.1f}{chosen}"
+
+
+def together(videos: list[Video], method: str, told: bool = True) -> str:
+    """Steps are matched with actions once for all the videos."""
+    features, truths = zip(*videos, strict=True)
+    truth, scores = np.concatenate(truths), []
+    for seed in range(3):
+        found = find_shared_steps(
+            features, len(set(truth)) if told else None, method=method, seed=seed
+        )
+        labels = np.concatenate(list(map(frames, found, truths)))
+        scores.append(step_scores([truth], [labels])["F1"])
+    chosen = "" if told else f" ({labels.max() + 1} steps)"
+    return f"{np.mean(scores):.1f} ± {np.std(scores):.1f}{chosen}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run")
-    parser.add_argument("manifest", type=Path)
-    options, results = parser.parse_args(), defaultdict(list)
-    run, rng, people = Run.load(options.run), np.random.default_rng(0), defaultdict(list)
-    for row in read_manifest(options.manifest).select(run.model.views).rows:
-        people[row.extra["subject"], row.view].append(row)
-    for size in (4, 6, 12):
-        for rows in people.values():
-            actions = rng.permutation(run.classes)[:size].tolist()
-            for method, count, f1 in measure(run, rows, actions):
-                results[size, method].append((count, f1))
-    print("| Actions | Method | In order, for each video | F1 |\n|---|---|---|---|")
-    for (size, method), scores in results.items():
-        counts, f1s = zip(*scores, strict=True)
-        listing = ", ".join(map(str, counts))
-        print(f"| {size} | {method} | {listing} | {np.mean(f1s):.1f} ± {np.std(f1s):.1f} |")
+    parser.add_argument("manifests", type=Path, nargs="+")
+    parser.add_argument("--people", nargs="+", required=True, help="whom the run has not seen")
+    parser.add_argument("--views", nargs="+", help="by default, all of the run's")
+    parser.add_argument("--cache", type=Path, required=True, help="keeps this run's features")
+    options, takes, videos = parser.parse_args(), defaultdict(list), defaultdict(list)
+    run, rng = Run.load(options.run), np.random.default_rng(1)
+    for manifest in options.manifests:
+        for row in read_manifest(manifest).select(options.views or run.model.views).rows:
+            if row.extra["subject"] in options.people:
+                takes[f"{row.extra['subject']}-{row.view}"].append(row)
+    for kind in ("shuffled", "recipe", "returning"):
+        for name, rows in sorted(takes.items()):
+            saved = options.cache / f"{kind}-{name}.safetensors"
+            videos[kind].append(extracted(run, arranged(rows, kind, rng), saved))
+    experiments = {
+        "4 actions": (one_at_a_time, [opening(video, 4) for video in videos["shuffled"]]),
+        "12 actions": (one_at_a_time, videos["shuffled"]),
+        "6 actions that come back": (one_at_a_time, videos["returning"]),
+        "shared, one usual order": (together, videos["recipe"]),
+        "shared, any order": (together, videos["shuffled"]),
+    }
+    print(f"| F1 | {' | '.join(METHODS)} | auto, number chosen |" + "\n" + "|---" * 7 + "|")
+    for title, (score, some) in experiments.items():
+        cells = [*(score(some, method) for method in METHODS), score(some, "auto", told=False)]
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python benchmarks/temporal_speed.py [--hours 3] [--sklearn-nodes 7000]
 
-Peak memory is read from the operating system, which must be Linux.
+Peak memory is read from the operating system, which must be Linux. Targets: twice the speed of each
+rival, and three hours of features in 10 s and 2 GB.
 """
 
 import argparse
@@ -40,7 +41,7 @@ print(time.perf_counter() - start)
 OURS = """
 from pov_prompts.temporal import Features, find_steps
 start = time.perf_counter()
-find_steps(Features.of(x, rate=4), method=sys.argv[2])
+find_steps(Features.of(x, rate=4), 7, method=sys.argv[2])
 print(time.perf_counter() - start)
 """
 # A child's peak starts from its parent's, so a small process starts the one that is measured.
@@ -112,7 +113,7 @@ def steps(hours: float, size: int) -> None:
         print(
             f"| scikit-learn's spectral, {size:,} nodes | {float(slow):.2f} s | {peak:.2f} GB | |"
         )
-        for method in ("sticky", "spectral"):
+        for method in ("auto", "spectral"):
             fast, _, peak = measured("-c", READ + OURS, path, method)
             ratio = float(slow) / float(fast)
             print(

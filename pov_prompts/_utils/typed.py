@@ -10,6 +10,8 @@ from pov_prompts._utils.errors import InputError, brief
 def fits(value: object, kind: Any) -> bool:
     """For classes, unions, `list[...]` and `dict[...]`. An int is a float; a bool is neither."""
     origin, inner = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return True
     if origin is UnionType:
         return any(fits(value, option) for option in inner)
     if origin is list:

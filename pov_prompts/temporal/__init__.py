@@ -5,6 +5,7 @@ from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.grounding import (
     candidates,
+    enriched,
     ground,
     learn_procedure,
     localise,
@@ -13,7 +14,7 @@ from pov_prompts.temporal.grounding import (
 from pov_prompts.temporal.model import TemporalModel
 from pov_prompts.temporal.samples import Video
 from pov_prompts.temporal.segments import Segment
-from pov_prompts.temporal.steps import find_steps
+from pov_prompts.temporal.steps import find_shared_steps, find_steps
 from pov_prompts.temporal.storage import load, push_to_hub, save
 
 __all__ = [
@@ -23,6 +24,8 @@ __all__ = [
     "TemporalModel",
     "Video",
     "candidates",
+    "enriched",
+    "find_shared_steps",
     "find_steps",
     "ground",
     "learn_procedure",

@@ -1,10 +1,13 @@
-"""k-means and spectral clustering. Both draw from their own seed, never from the global one."""
+"""Ways to group points. Each draws from its own seed, never from the global one."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 LANDMARKS = 1000
+SAMPLE = 2000
 
 
 def kmeans(points: Tensor, count: int, *, starts: int = 10, seed: int = 0) -> Tensor:
@@ -35,6 +38,51 @@ def kmeans(points: Tensor, count: int, *, starts: int = 10, seed: int = 0) -> Te
 def spread(length: int, most: int) -> Tensor:
     """Up to `most` evenly spaced indices below `length`."""
     return torch.linspace(0, length - 1, min(length, most)).round().long()
+
+
+def means(points: Tensor, labels: ArrayLike) -> tuple[Tensor, NDArray]:
+    """The mean point of each label that occurs, `[K, C]`, and the labels as rows of those."""
+    _, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    sums = points.new_zeros(len(sizes), points.shape[1])
+    return sums.index_add_(0, torch.from_numpy(rows), points) / torch.tensor(sizes)[:, None], rows
+
+
+def nearness(points: Tensor, centres: Tensor) -> Tensor:
+    """Minus the squared distances, `[T, K]`, but for a constant in each row."""
+    return 2 * points @ centres.T - centres.square().sum(1)
+
+
+def sampled_kmeans(points: Tensor, count: int, seed: int) -> Tensor:
+    """k-means on an even sample, after which every point joins its nearest centre."""
+    sample = points[spread(len(points), SAMPLE)]
+    return nearness(points, means(sample, kmeans(sample, count, seed=seed))[0]).argmax(1)
+
+
+class Cuts:
+    """The cuts of `points: [T, C]` into stretches with the least variance in all.
+
+    They are exact among up to `most` evenly spaced places.
+    """
+
+    def __init__(self, points: Tensor, most: int = SAMPLE) -> None:
+        self.places = spread(len(points) + 1, most)
+        sums = torch.cat([points.new_zeros(1, points.shape[1]), points.cumsum(0)])[self.places]
+        lengths = self.places[:, None] - self.places
+        # What a stretch's own mean explains, by its end and its start.
+        self.gains = (torch.cdist(sums, sums).square() / lengths).where(lengths > 0, -torch.inf)
+        self.best, self.starts = self.gains[:, 0], list[Tensor]()
+
+    def into(self, count: int) -> Tensor:
+        """Each point's stretch."""
+        needed = min(count, len(self.places) - 1) - 1
+        while len(self.starts) < needed:
+            self.best, start = (self.best + self.gains).max(1)
+            self.starts.append(start)
+        cuts, place = torch.zeros(int(self.places[-1]), dtype=torch.long), -1
+        for start in reversed(self.starts[:needed]):
+            place = int(start[place])
+            cuts[self.places[place]] = 1
+        return cuts.cumsum(0)
 
 
 def spectral(points: Tensor, count: int, temperature: float, *, seed: int = 0) -> Tensor:

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.temporal.clustering import spread
+from pov_prompts.temporal.clustering import SAMPLE, spread
 from pov_prompts.temporal.features import Features
 
 MOST_DIRECTIONS = 32
-SAMPLE = 2000
 MOST_RESCALING = 5
 CLEAR_LEAD = 0.2
 

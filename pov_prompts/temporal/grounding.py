@@ -4,6 +4,7 @@ Text arrives as sentence embeddings, `[E]` or `[Q, E]`, from the encoder that tr
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,13 +15,11 @@ from torch.nn.functional import normalize
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.clustering import spectral
 from pov_prompts.temporal.features import Features
-from pov_prompts.temporal.graph import Nodes
 from pov_prompts.temporal.model import TemporalModel
 from pov_prompts.temporal.narration import Narration
 from pov_prompts.temporal.segments import Segment, runs
-from pov_prompts.temporal.steps import check_count, in_order
+from pov_prompts.temporal.steps import find_steps
 
-PROCEDURE_LEVEL = 2
 CANDIDATE_CLUSTERS = 8
 SHORT_RUN = 4
 
@@ -32,13 +31,12 @@ class Candidates(NamedTuple):
     vectors: Tensor
 
 
-def _levels(model: TemporalModel, features: Features) -> list[Nodes]:
+@torch.no_grad()
+def node_features(model: TemporalModel, features: Features, task: str = "narration") -> Tensor:
+    """The finest level's nodes as `task` sees them, `[T, C]`."""
     model.check(features)
-    return model.eval().encode(model.batch([{"x": model.nodes(features)}]), threads=True)
-
-
-def _aligned(model: TemporalModel, features: Features) -> Tensor:
-    return model.task("narration").neck(_levels(model, features)[0].x[0]).cpu()
+    neck, batch = model.task(task).neck, model.batch([{"x": model.nodes(features)}])
+    return neck(model.eval().encode(batch, threads=True)[0].x[0]).cpu()
 
 
 @torch.no_grad()
@@ -52,22 +50,34 @@ def _projected(model: TemporalModel, text: Tensor) -> Tensor:
     return normalize(task.text(text.to(model.centre)), dim=-1).cpu()
 
 
-@torch.no_grad()
+def enriched(model: TemporalModel, features: Features) -> Features:
+    """The video's features beside the model's own, with equal variance, for finding steps.
+
+    A model tells apart what it was trained on, and the raw features keep the rest.
+    """
+    tasks, seconds = model.config.tasks, model.config.node_seconds
+    learned = node_features(model, features, "narration" if "narration" in tasks else tasks[0])
+    halves = []
+    for x in (learned, features.resampled(seconds, len(learned))):
+        unit = normalize(x, dim=1)
+        halves.append(unit / unit.var(0, correction=0).sum().sqrt().clamp(min=1e-6))
+    edges = np.r_[seconds * np.arange(len(learned)), features.end]
+    first = min(int(features.start / seconds), len(learned) - 1)
+    values, times = torch.cat(halves, 1).numpy(), (edges[1:] + edges[:-1]) / 2
+    return replace(features, values=values[first:], times=times[first:])
+
+
 def learn_procedure(
-    model: TemporalModel, features: Features, num_steps: int = 7, *, seed: int = 0
+    model: TemporalModel, features: Features, num_steps: int | None = None, *, seed: int = 0
 ) -> list[Segment]:
-    """Like `find_steps`, by spectral clustering of a coarse level of a trained model."""
-    check_count(num_steps)
-    nodes = _levels(model, features)[: PROCEDURE_LEVEL + 1][-1]
-    times = nodes.times[0].cpu().double().numpy()
-    edges = np.r_[0, (times[1:] + times[:-1]) / 2, features.end]
-    return in_order(runs(spectral(nodes.x[0].cpu(), num_steps, 0.5, seed=seed), edges))
+    """`find_steps` on the `enriched` features."""
+    return find_steps(enriched(model, features), num_steps, seed=seed)
 
 
 @torch.no_grad()
 def candidates(model: TemporalModel, features: Features) -> Candidates:
     """The runs of one cluster that last over four nodes; or all runs, if none does."""
-    x = _aligned(model, features)
+    x = node_features(model, features)
     found = runs(spectral(x, CANDIDATE_CLUSTERS, 0.05))
     found = [run for run in found if run.end - run.start > SHORT_RUN] or found
     vectors = torch.stack([x[int(run.start) : int(run.end)].mean(0) for run in found])
@@ -93,5 +103,5 @@ def localise(model: TemporalModel, found: Candidates, steps: Tensor) -> list[Seg
 @torch.no_grad()
 def match_clips(model: TemporalModel, clips: Sequence[Features], sentences: Tensor) -> Tensor:
     """The cosine of each sentence with each clip, `[..., clips]`. The highest is the match."""
-    vectors = torch.stack([_aligned(model, clip).mean(0) for clip in clips])
+    vectors = torch.stack([node_features(model, clip).mean(0) for clip in clips])
     return _projected(model, sentences) @ normalize(vectors, dim=1).T

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.temporal.segments import Segment, runs, spans, tiou, without
 
 Labels = Sequence[ArrayLike]
 Segments = Sequence[Sequence[Segment]]
 
 
+@naming_extras()
 def step_scores(truth: Labels, clusters: Labels, *, drop_absent: bool = True) -> dict[str, float]:
     """EgoProceL's F1 and IoU: clusters are matched one to one with true steps, video by video.
 

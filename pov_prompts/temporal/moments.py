@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pov_prompts._utils.extras import naming_extras
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.graph import Nodes, gather
 from pov_prompts.temporal.layers import mlp
@@ -71,6 +72,7 @@ class Moments(Task):
     def score(self, head: nn.Module, rows: Tensor, levels: list[Nodes]) -> Tensor:
         return head(rows, levels)
 
+    @naming_extras()
     def loss(self, output: Tensor, levels: list[Nodes], batch: Sample) -> Tensor:
         from torchvision.ops import (
             sigmoid_focal_loss,

@@ -7,11 +7,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.extras import naming_extras
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 64
 
 
+@naming_extras()
 @torch.no_grad()
 def embed_sentences(sentences: Sequence[str], encoder: str = DEFAULT_ENCODER) -> Tensor:
     """Unit vectors `[Q, E]`: the mean token of a transformers model, from a folder or the Hub.

@@ -56,6 +56,21 @@ def test_steps_in_every_format(tmp_path):
     assert "--run" in command("steps video.mp4", fails=True)
 
 
+def test_steps_of_several_videos(tmp_path):
+    for name, order in (("a", [0, 1, 2]), ("b", [0, 2, 1]), ("c", [0, 1, 2])):
+        np.save(name, np.eye(3)[np.repeat(order, 40)])
+    line = "steps b.npy a.npy c.npy --rate 4"
+    rows = json.loads(command(f"{line} --json --out s.json --out s.vtt"))
+    assert rows[1] == {"video": "b.npy", "start": 10, "end": 20, "step": 2}
+    assert [row["step"] for row in rows] == [0, 2, 1, 0, 1, 2, 0, 1, 2]
+    assert json.loads((tmp_path / "s.json").read_text()) == rows
+    assert (tmp_path / "s-b.vtt").read_text().endswith("Step 1\n")
+    assert "The usual order" in command(line)
+    assert "s-b.vtt already exists" in command(f"{line} --out s.vtt", fails=True)
+    assert "named twice" in command("steps a.npy a.npy --rate 4", fails=True)
+    assert "train0.npy have 12 channels" in command("steps a.npy train0.npy --rate 4", fails=True)
+
+
 def test_labels_stay_text(tmp_path):
     label = "=1+$x^$ <b> & -->\n\nnext"
     with matplotlib.rc_context({"svg.fonttype": "none"}):

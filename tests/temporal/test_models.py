@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import cross_entropy, normalize, pad
 from torch.testing import assert_close
 
 from pov_prompts import temporal
@@ -223,6 +224,28 @@ def test_a_new_task_reads_the_prototypes(system, task):
         new.backpack.prototypes.fill_(value)
         outputs.append(new(task, batch)[0])
     assert (outputs[0] - outputs[1]).abs().amax(2).min() > 1e-3
+
+
+@pytest.mark.parametrize("kind", [MaxInteraction, MeanInteraction])
+def test_prototypes_carry_what_a_new_tasks_labels_leave_out(kind):
+    """Only the prototypes know each action's group, and half of the actions have no new label."""
+    torch.manual_seed(0)
+    looks, groups = 4 * normalize(torch.randn(120, 12)), torch.arange(120) % 2
+    queries = pad(looks, (0, 4))
+    prototypes = torch.cat([looks, (2 * groups[:, None] - 1).expand(-1, 4)], 1).repeat(8, 1)
+    interaction, head = kind(16), torch.nn.Linear(16, 2)
+    optimizer = torch.optim.Adam([*interaction.parameters(), *head.parameters()], 0.01)
+    for _ in range(40):
+        optimizer.zero_grad()
+        cross_entropy(head(interaction(queries[:60], prototypes)), groups[:60]).backward()
+        optimizer.step()
+
+    def accuracy(prototypes):
+        return (head(interaction(queries[60:], prototypes)).argmax(1) == groups[60:]).float().mean()
+
+    assert accuracy(prototypes) > 0.8
+    prototypes[:, 12:] = 0
+    assert accuracy(prototypes) < 0.7
 
 
 def test_the_backbone_learns_through_the_new_neck_only(model):
