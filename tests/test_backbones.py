@@ -205,8 +205,7 @@ def test_pyslowfast_checkpoints_are_read_without_running_code(kinetics_mvit, tmp
 
     state = {slowfast_name(name): tensor for name, tensor in kinetics_mvit.state_dict().items()}
     state["cls_token"] = state["cls_token"].view(1, 1, -1)
-    with torch.device("meta"):
-        witness = MultiScaleVit(MultiScaleVitCfg(depths=(1, 2, 11, 2), use_cls_token=True))
+    witness = MultiScaleVit(MultiScaleVitCfg((1, 2, 11, 2), embed_dim=8, use_cls_token=True))
     renamed = timm.models.mvitv2.checkpoint_filter_fn(state, witness)
     assert {name for name in renamed if "rel_pos_t" not in name} == set(witness.state_dict())
 

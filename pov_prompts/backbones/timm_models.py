@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -71,9 +72,10 @@ def build(name: str, pretrained: bool, by_frame: bool = False) -> Built:
 
     if not re.fullmatch(r"[\w.-]+", name) or not is_model(name):
         raise InputError(f"timm has no model {name!r}.")
+    # Refuse other architectures before downloading them, if this timm can build with no memory.
+    with suppress(RuntimeError), torch.device("meta"):
+        host_type_of(timm.create_model(name))
     try:
-        with torch.device("meta"):  # Refuse other architectures before downloading them.
-            host_type_of(timm.create_model(name))
         return _as_video(timm.create_model(name, pretrained=pretrained), name, by_frame)
     except RuntimeError as error:  # An unknown tag, or a model with no weights.
         raise InputError(f"timm could not build {name!r}: {error}") from error

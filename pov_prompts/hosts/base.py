@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.layers import Layers
+from pov_prompts.method.outputs import main_tensor, with_main
 from pov_prompts.method.pooling import describe
 
 
@@ -105,17 +106,14 @@ class Host(ABC):
 
     def amended(self, output: Any, amend: Callable[[Tensor], Tensor], labels: Any = None) -> Any:
         """What `call` gave, with `amend` applied to its logits or main tensor, and to any loss."""
-        if isinstance(output, Tensor):
-            return amend(output)
-        parts = output if isinstance(output, MutableMapping) else dict(enumerate(output))
-        keys = [key for key, part in parts.items() if isinstance(part, Tensor)]
-        main = "logits" if "logits" in keys else next(key for key in keys if parts[key].ndim)
-        parts[main] = amend(parts[main])
-        if labels is not None and parts[keys[0]].ndim == 0:
-            parts[keys[0]] = self.loss(parts[main], labels)
-        if parts is output:
+        output = with_main(output, amend)
+        if labels is None:
             return output
-        return getattr(output, "_make", type(output))(parts.values())
+        loss = self.loss(main_tensor(output), labels)
+        if isinstance(output, tuple):
+            return (loss, *output[1:])
+        output["loss"] = loss
+        return output
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss that a model which takes `labels` gives."""

@@ -47,10 +47,10 @@ class Layers:
     """One call's way through the layers.
 
     Attributes:
-        prompts: For each layer that gets new prompts, `[1, P, D]` or `[passes * B, P, D]`.
+        prompts: For each layer that gets new prompts, `[1, P, D]` or `[rows, P, D]`.
         bottlenecks: For each layer, if any, the pair of matrices that `apply_bottleneck` takes.
-        passes: How many times the batch goes through, side by side, after one run of the stem.
-        rows: For each row of the output, the clip that it shows, of `batch_size` clips.
+        rows: For each row of the output, the clip that it shows, of `batch_size` clips. Rows of
+            one clip share the work until they differ.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
         tapped: The layers whose tokens a head reads. With any, no token is left out.
@@ -59,7 +59,6 @@ class Layers:
 
     prompts: Mapping[int, Tensor] = field(default_factory=dict)
     bottlenecks: Sequence[tuple[Tensor, Tensor]] = ()
-    passes: int = 1
     checkpointing: bool = False
     token_dropout: float = 0.0
     tapped: Collection[int] = ()
@@ -73,13 +72,11 @@ class Layers:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
         if self.token_dropout and host.takes_any_patches and not self.tapped:
             tokens = _thinned(tokens, host.num_prefix_tokens, self.token_dropout)
-        # The passes are the same until the first prompt, unless a view has a part in those layers.
+        # A clip's rows are the same until the first prompt, unless views have a part before it.
         apart = self.bottlenecks or self.tapped or trace is not None
         shared = 0 if apart else min(self.prompts, default=0)
         num_prompts, host.checkpointed = 0, self.checkpointing
         for index in range(len(host.blocks)):
-            if index == shared and self.passes > 1:
-                tokens = tokens.repeat(self.passes, 1, 1)
             if index == shared and self.rows is not None:
                 by_clip = tokens.unflatten(0, (self.batch_size, -1))
                 tokens = by_clip.index_select(0, self.rows).flatten(0, 1)

@@ -13,11 +13,6 @@ from pov_prompts.hosts.pooling.relative import Grid, RelativePositions
 from pov_prompts.hosts.timm_mvit import offsets
 
 
-def _only_pathway(clips: Tensor | Sequence[Tensor]) -> Tensor:
-    """PySlowFast's loaders give a list of pathways."""
-    return clips if isinstance(clips, Tensor) else clips[0]
-
-
 def _positions(attn: Any) -> RelativePositions | None:
     tables = [getattr(attn, f"rel_pos_{axis}", None) for axis in "thw"]
     some = next((table for table in tables if table is not None), None)
@@ -66,9 +61,6 @@ class SlowFastMViT(MViTHost):
     def blocks(self) -> Sequence[Any]:
         return self.model.blocks
 
-    def check(self, clips: Tensor) -> None:
-        super().check(_only_pathway(clips))
-
     def _position_table(self) -> Tensor:
         model = self.model
         if not model.sep_pos_embed:
@@ -77,7 +69,7 @@ class SlowFastMViT(MViTHost):
         return torch.cat([model.pos_embed_class, table], 1) if self.has_class_token else table
 
     def embed(self, clips: Tensor) -> tuple[Tensor, Grid]:
-        model, tokens = self.model, self.stem(_only_pathway(clips)).flatten(2).transpose(1, 2)
+        model, tokens = self.model, self.stem(clips).flatten(2).transpose(1, 2)
         if self.has_class_token:
             tokens = torch.cat([model.cls_token.expand(tokens.shape[0], -1, -1), tokens], 1)
         if getattr(model, "use_fixed_sincos_pos", False):  # The model adds this table twice.

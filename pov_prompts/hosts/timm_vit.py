@@ -18,11 +18,12 @@ class TimmViT(Host):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return (self.model.in_chans, *self.model.patch_embed.img_size)
+        stem = self.model.patch_embed
+        return (getattr(self.model, "in_chans", None) or stem.proj.in_channels, *stem.img_size)
 
     def accepts(self, shape: Sequence[int]) -> bool:
         return (
-            shape[0] == self.model.in_chans
+            shape[0] == self.input_shape[0]
             if self.model.dynamic_img_size
             else super().accepts(shape)
         )

@@ -9,6 +9,10 @@ from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.layers import Layers
 
 
+def pair(size: int | Sequence[int]) -> tuple[int, ...]:
+    return (size, size) if isinstance(size, int) else tuple(size)
+
+
 class TransformersHost(Host):
     """A bare encoder, or one under a classifier. By default it is laid out as a ViT."""
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pov_prompts.hosts.transformers_base import TransformersHost
+from pov_prompts.hosts.transformers_base import TransformersHost, pair
 
 
 def _pooled_output(tokens: Tensor, pooled: Tensor | None, hidden_states: Any) -> Any:
@@ -21,8 +21,7 @@ class _Tower(TransformersHost):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        config, size = self.body.config, self.body.config.image_size
-        return (config.num_channels, *((size, size) if isinstance(size, int) else size))
+        return (self.body.config.num_channels, *pair(self.body.config.image_size))
 
 
 class ViT(_Tower):

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
-from pov_prompts.hosts.transformers_base import TransformersHost
+from pov_prompts.hosts.transformers_base import TransformersHost, pair
 
 
 class _Video(TransformersHost):
@@ -17,7 +17,7 @@ class _Video(TransformersHost):
     @property
     def input_shape(self) -> tuple[int, ...]:
         config, size = self.model.config, self.body.embeddings.patch_embeddings.image_size
-        return (config.num_frames, config.num_channels, *size)
+        return (config.num_frames, config.num_channels, *pair(size))
 
 
 class _CallingAttention(nn.Module):

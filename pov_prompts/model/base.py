@@ -11,8 +11,8 @@ from pov_prompts.adapters.config import AdapterConfig
 from pov_prompts.adapters.folder import BACKBONE
 from pov_prompts.backbones import catalogue
 from pov_prompts.backbones.family import Built
-from pov_prompts.backbones.weights.names import share_weights
 from pov_prompts.hosts.registry import host_type_of, without_peft
+from pov_prompts.model.twins import twin_of
 
 
 def holds_adapter(source: Source) -> bool:
@@ -29,7 +29,7 @@ def pooling_as_stored(backbone: nn.Module, config: AdapterConfig) -> nn.Module:
     if config.host not in hosts or getattr(stated, "use_mean_pooling", True):
         return backbone
     if host_type_of(backbone).__name__ != config.host:
-        backbone = share_weights(backbone)
+        backbone = twin_of(backbone)
         without_peft(backbone).fc_norm = hosts[config.host]  # type: ignore[assignment]
     return backbone
 

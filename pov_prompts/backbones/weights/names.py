@@ -79,10 +79,3 @@ def named_weights(model: nn.Module) -> dict[str, Tensor]:
     return weights
 
 
-def share_weights(backbone: nn.Module, *, except_for: Collection[str] = ()) -> nn.Module:
-    """A second backbone on the same weight tensors, which takes no more memory.
-
-    It can be given its own head and LoRA layers. The tensors named in `except_for` are copied.
-    """
-    shared = (tensor for name, tensor in named_weights(backbone).items() if name not in except_for)
-    return copy.deepcopy(backbone, {id(tensor): tensor for tensor in shared})
