@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.tensors import batch_size
 from pov_prompts.method.outputs import main_tensor
-from pov_prompts.method.prompts import Passes, View, ViewPrompts
+from pov_prompts.method.prompts import ViewPrompts
+from pov_prompts.method.views import Passes, View
 
 CROSS_VIEW = ("sampled", "all", "partial")
 PARTIAL_SHARE = 1 / 4

@@ -3,9 +3,8 @@
 Axes: `V` views, `P` tokens of a prompt, `D` width, `B` clips.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,24 +13,10 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.method import stored_views
 from pov_prompts.method.bottlenecks import Bottlenecks
 from pov_prompts.method.heads import ViewHead
-from pov_prompts.method.precision import FullPrecision
+from pov_prompts.method.views import NamedViews, check_names
 
-View = str | int | Sequence[str | int | None] | Tensor | None
-"""One view for a batch, or one for each clip. None is the joint prompt."""
-
-MAX_VIEWS = 4096
 MAX_TOKENS = 1024
 MAX_RANK = 1024
-
-
-class Passes(NamedTuple):
-    """Several views for each clip. The clips come first, where `nn.DataParallel` cuts.
-
-    The output has a row for each of `ids: [B, R]` that is `taken: [B, R]`, clip after clip.
-    """
-
-    ids: Tensor
-    taken: Tensor | None = None
 
 
 class JointPrompt(nn.Module):
@@ -53,22 +38,12 @@ class JointPrompt(nn.Module):
         return self.mode
 
 
-def _check_names(views: Sequence[str]) -> None:
-    if not 1 <= len(views) <= MAX_VIEWS:
-        raise InputError(f"There must be 1 to {MAX_VIEWS} views, not {len(views)}.")
-    if not all(isinstance(view, str) and view for view in views):
-        raise InputError(f"View names must be text that is not empty, but got {listed(views)}.")
-    if repeated := [view for view, count in Counter(views).items() if count > 1]:
-        raise InputError(f"There is already a view named {listed(repeated)}.")
-
-
-class ViewPrompts(FullPrecision):
+class ViewPrompts(NamedViews):
     """Holds what each view owns: its prompts, and perhaps a bottleneck adapter and a head.
 
     Adding or dropping a view makes new parameters, so create the optimiser afterwards.
 
     Attributes:
-        views: The names, in the order of their ids.
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
         tokens: For each of those layers, `[V, P, D]`.
@@ -86,13 +61,11 @@ class ViewPrompts(FullPrecision):
         joint: JointPrompt | str = "mean",
         dropout: float = 0.0,
     ) -> None:
-        super().__init__()
-        _check_names(views)
+        super().__init__(views)
         if not 0 <= num_tokens <= MAX_TOKENS:
             raise InputError(f"num_tokens must be 0 to {MAX_TOKENS}, not {num_tokens}.")
         if not 0 <= dropout < 1:
             raise InputError(f"dropout must be from 0 to below 1, not {dropout}.")
-        self.views = list(views)
         self.sources = list(views)
         self.widths = dict(widths) if num_tokens else {}
         self.num_tokens = num_tokens
@@ -180,64 +153,6 @@ class ViewPrompts(FullPrecision):
             sources = torch.stack([tokens[self.views.index(view)] for view in self.sources])
         return torch.cat([tokens, self.joint(sources)[None]])
 
-    def _unknown(self, view: object) -> InputError:
-        return InputError(
-            f"Unknown view {view!r}. The views are {listed(self.views, 50)} (ids 0 to "
-            f"{len(self.views) - 1}). Choose one, add the view, or name none for the joint prompt."
-        )
-
-    def index(self, view: str | int | None) -> int:
-        """The id of a view; that of None, the joint prompt, is the number of views."""
-        if view is None:
-            return len(self.views)
-        if isinstance(view, str):
-            if view in self.views:
-                return self.views.index(view)
-        elif view in range(len(self.views)) and not isinstance(view, bool):
-            return int(view)
-        raise self._unknown(view)
-
-    def ids(self, view: View, batch_size: int) -> Tensor:
-        """Check `view`, and give its ids: `[1]` for a whole batch, `[B]`, or `[passes, B]`."""
-        device = self._any_tensor.device
-        if isinstance(view, Tensor):
-            self._check_ids(view)
-            ids = view.to(device, torch.long)
-        elif isinstance(view, str) or not hasattr(view, "__len__"):
-            ids = torch.tensor(self.index(view), device=device)
-        else:
-            ids = torch.tensor([self.index(one) for one in view], device=device)  # type: ignore[union-attr]
-        if ids.ndim == 0:
-            return ids[None]
-        if ids.ndim > 2 or ids.shape[-1] != batch_size:
-            raise InputError(
-                f"Got views of shape {tuple(ids.shape)} for {batch_size} clips. Give one view, or "
-                f"one for each clip, from {listed(self.views, 50)}. nn.DataParallel can share "
-                "them out only as a tensor of ids."
-            )
-        return ids
-
-    def rows(self, view: View | Passes, batch_size: int) -> tuple[Tensor, Tensor | None]:
-        """The id of each row of the output and, if clips go through more than once, its clip."""
-        ids = self.ids(view.ids.T if isinstance(view, Passes) else view, batch_size)
-        if ids.ndim == 1:
-            return ids, None
-        clips = torch.arange(batch_size, device=ids.device).expand_as(ids)
-        if not isinstance(view, Passes):
-            return ids.flatten(), clips.flatten()
-        if view.taken is None:
-            return ids.T.flatten(), clips.T.flatten()
-        return ids.T[view.taken], clips.T[view.taken]
-
-    def _check_ids(self, ids: Tensor) -> None:
-        if ids.is_floating_point() or ids.dtype == torch.bool:
-            raise InputError(f"A tensor of views must hold integer ids, not {ids.dtype}.")
-        known = (ids >= 0) & (ids < len(self.views))
-        if torch.compiler.is_compiling():
-            torch._assert_async(known.all(), "Unknown view id.")
-        elif not known.all():
-            raise self._unknown(ids[~known][0].item())
-
     def owned_by(self, view: str) -> list[Tensor]:
         """One view's slice of each parameter, detached; writing to it changes the view."""
         owned = [tokens.detach()[self.index(view)] for tokens in self.tokens.values()]
@@ -248,7 +163,7 @@ class ViewPrompts(FullPrecision):
         return owned
 
     def add_view(self, name: str, *, source: bool = False) -> None:
-        _check_names([*self.views, name])
+        check_names([*self.views, name])
         self._keep(list(range(len(self.views) + 1)))
         self.views.append(name)
         self.sources += [name] * source
@@ -288,7 +203,7 @@ class ViewPrompts(FullPrecision):
 
     def rename_view(self, old: str, new: str) -> None:
         old = self.views[self.index(old)]
-        _check_names([new if view == old else view for view in self.views])
+        check_names([new if view == old else view for view in self.views])
         for names in (self.views, self.sources, self.owners, self.head_views):
             names[:] = [new if view == old else view for view in names]
 

@@ -27,7 +27,7 @@ MAX_BYTES = 2**31
 
 
 class _ForTheTracer(TorchFunctionMode):
-    """Before PyTorch 2.9 the exporter is a tracer, which gets sizes wrong in these operations."""
+    """Before PyTorch 2.9 the exporter is a tracer, which fails on these operations or sizes."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -41,6 +41,11 @@ class _ForTheTracer(TorchFunctionMode):
             return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
         if name in ("__floordiv__", "floor_divide"):  # It would round negative sizes up.
             return torch.div(*args, rounding_mode="floor")
+        if name.strip("_") in ("add", "radd", "sub", "rsub"):
+            args = [int(value) if isinstance(value, bool) else value for value in args]
+        if name == "scaled_dot_product_attention" and (kwargs or {}).get("scale"):
+            kwargs = dict(kwargs)
+            args = (args[0] * (kwargs.pop("scale") * int(args[0].shape[-1]) ** 0.5), *args[1:])
         return func(*args, **(kwargs or {}))
 
 
@@ -97,7 +102,7 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
                 dynamic_axes={name: {0: "batch"} for name in inputs},
                 verbose=False,
             )
-        except RuntimeError as error:
+        except (RuntimeError, TypeError) as error:
             cause = brief(error.__cause__ or error)
             raise InputError(f"PyTorch cannot export this model to ONNX: {cause}") from error
         return onnx.load(path)

@@ -23,7 +23,7 @@ from pov_prompts.hosts import Host
 from pov_prompts.hosts.layers import Layers
 from pov_prompts.method.heads import MAX_INPUTS
 from pov_prompts.method.pooling import folded
-from pov_prompts.method.prompts import Passes, View
+from pov_prompts.method.views import Passes, View
 from pov_prompts.model.checks import hooks_honoured
 from pov_prompts.model.isolation import training_only
 from pov_prompts.model.parts import ModelParts
@@ -171,8 +171,9 @@ class PromptedModel(ModelParts):
 
     def _layers(self, host: Host, view: View | Passes, clips: Any) -> tuple[Layers, Tensor]:
         """The way through the layers, and the view of each row of the output."""
-        if host.blocks and getattr(host.blocks[0], "_is_fsdp_managed_module", False):
-            raise InputError("FSDP is unsupported: prompts call parts of each block. Use DDP.")
+        first = host.blocks[0] if len(host.blocks) else self.backbone
+        if getattr(first, "_is_fsdp_managed_module", False):
+            raise InputError("FSDP is unsupported: the wrapper needs whole weights. Use DDP.")
         batch, on = batch_size(clips), self._prompts_on()
         ids, rows = self.view_prompts.rows(view, batch)
         prompts, bottlenecks = self.view_prompts(ids, rows) if on else ({}, [])

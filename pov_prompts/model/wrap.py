@@ -16,7 +16,8 @@ from pov_prompts.hosts.opaque import Opaque
 from pov_prompts.hosts.probe import verify
 from pov_prompts.hosts.registry import without_peft
 from pov_prompts.method.masking import MaskPrompts
-from pov_prompts.method.prompts import MAX_VIEWS, JointPrompt, ViewPrompts
+from pov_prompts.method.prompts import JointPrompt, ViewPrompts
+from pov_prompts.method.views import MAX_VIEWS
 from pov_prompts.model.baseline import Baseline
 from pov_prompts.model.checks import check_backbone
 from pov_prompts.model.parts import holders_of
