@@ -95,7 +95,7 @@ def windows_of_recordings(
     for camera in take:
         if not any(row.view == camera.row.view for row in rows):
             raise InputError(
-                f"{camera.row.video} has too little motion for a window of {window:g} s."
+                f"{camera.row.video} has no motion that fills a window of {window:g} s."
             )
     say(f"Cut {len({row.event for row in rows}):,} windows of {window:.3g} s that show motion.")
     return Manifest(Path("the list of videos"), rows)

@@ -53,7 +53,7 @@ def test_repeated_frames_and_frame_folders(front, tmp_path):
     folder = write_frames(tmp_path / "frames", frames)
     found = cli("sync", front, tripled, folder, "--fps", 10, "--json").json
     assert [row["offset"] for row in found] == pytest.approx([0, 4, 4], abs=0.05)
-    assert "frame rate" in cli("sync", front, folder, fails=True).err
+    assert "frame rate with --fps" in cli("sync", front, folder, fails=True).err
 
 
 @pytest.mark.parametrize("knocks", [1, 4])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.progress import track
 from pov_prompts.data.manifest import Row
@@ -49,8 +50,10 @@ class Recording:
     def __init__(self, source: PathLike | Row, fps: float | None = None) -> None:
         self.row = source if isinstance(source, Row) else Row(Path(source), fps=fps)
         with open_row(self.row) as video:
-            # With an end given, a folder of frames insists on its frame rate.
-            self.start, self.end = video.span(self.row.start, self.row.end or video.duration)
+            if not video.timed:
+                where = "in the 'fps' column" if self.row.source else "with --fps"
+                raise InputError(f"{video.path} has no timestamps. Give its frame rate {where}.")
+            self.start, self.end = video.span(self.row.start, self.row.end)
 
     @cached_property
     def motion(self) -> Motion:
