@@ -27,7 +27,7 @@ def recorded(run: Run, scene: Scene, views: list[str], window: float, folder: Pa
 def measure(options: Namespace, manifest: Manifest, folder: Path) -> None:
     """Adapt from each of the `learners` alone, and score on the trimmed clips of the others."""
     runtime, rng, base = Runtime(), np.random.default_rng(0), Run.load(options.run)
-    settings, hits = AdaptSettings(refine=None if options.refine else False), defaultdict(list)
+    settings, hits = AdaptSettings(refine=options.refine), defaultdict(list)
     for learner in options.learners:
         events, views = events_of(manifest, [learner]), [*base.model.views, *options.views]
         # A third of the actions are followed by a pause of up to 15 s.
@@ -51,7 +51,8 @@ def measure(options: Namespace, manifest: Manifest, folder: Path) -> None:
             for name, source in sources.items():
                 run = Run.load(options.run)
                 if source:
-                    adapt(run, plan_adaptation(run, source, view, settings), settings, runtime)
+                    plan = plan_adaptation(run, source, view, settings)
+                    runtime.say(str(adapt(run, plan, settings, runtime)))
                 found = [one["predictions"][0]["label"] for one in predict(run, test, runtime)]
                 right = [label == row.label for label, row in zip(found, test, strict=True)]
                 hits[name, view] += right
