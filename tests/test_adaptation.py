@@ -110,6 +110,14 @@ def test_suggested_labels_cover_the_classes_and_a_view_learns_more_as_they_arriv
     assert top1(model, "wrist", True) == 1 and model.views == ["left", "right", "wrist"]
 
 
+def test_a_few_later_labels_do_not_cost_a_view_what_many_clips_taught_it(model):
+    adapt(model, "wrist", film(each(4), 1, True), teachers={"left": film(each(4), 2)})
+    few = each(3, classes=2)
+    adapt(model, "wrist", film(few, 3, True), labels=dict(enumerate(few)))
+    assert top1(model, "wrist", True) == 1
+    assert model.view_prompts.head_of("wrist").support.item() == pytest.approx(32)
+
+
 def test_a_dataset_in_many_parts_with_a_teacher_that_missed_some_moments(model, monkeypatch):
     monkeypatch.setattr(ridge, "MOST_ROWS", 32)
     monkeypatch.setattr("pov_prompts.adaptation.evidence.MOST_ROWS", 32)

@@ -180,7 +180,7 @@ def add_head(model, clips, view):
         (["nobody"], {}, "head_views must be some of the views"),
         (["top", "top"], {}, "each named once"),
         ("top", {}, "head_views must be list"),
-        (["top", "side"], {}, "head of 'side' is unusable. It needs a weight"),
+        (["top", "side"], {}, "head of 'side' is unusable. It needs 'weight'"),
         ([], {}, "Not in the model: 'views.heads.0.bias'"),
         (["top"], {"extra": torch.ones(1)}, "'extra'"),
         (["top"], {"gain": torch.ones(2)}, "one gain"),

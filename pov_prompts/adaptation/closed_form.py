@@ -143,4 +143,4 @@ def stacked(first: ViewHead | None, second: ViewHead) -> ViewHead:
     weight, bias, gain = (
         second.gain * part.cpu() for part in (first.weight, first.bias, first.gain)
     )
-    return ViewHead(weight + second.weight, bias + second.bias, gain)
+    return ViewHead(weight + second.weight, bias + second.bias, gain, first.support.cpu())

@@ -1,5 +1,6 @@
 """Adapting to labels and teachers: the best of the start, a head and a refined view is kept."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import torch
@@ -39,6 +40,21 @@ class Supervised:
     classify: bool
 
     def adapt(self, result: Adaptation) -> None:
+        """A view's earlier head is replaced if there is as much evidence now, or else corrected.
+
+        It may have fitted these very clips, so its score on them would say nothing.
+        """
+        prompts, view = self.model.view_prompts, self.footage.view
+        earlier = prompts.head_of(view)
+        prompts.set_head(view, None)
+        try:
+            self._adapt(earlier, result)
+        finally:
+            if not result.applied:
+                prompts.set_head(view, earlier)
+
+    def _adapt(self, earlier: ViewHead | None, result: Adaptation) -> None:
+        prompts, view = self.model.view_prompts, self.footage.view
         first, *rest = self.footage.parts(self.stages.tuning.seed)
         evidence = self._gather(first)
         solution = self._solve(evidence)
@@ -50,6 +66,11 @@ class Supervised:
             self.footage = replace(self.footage, teachers={})
             evidence.taught[:], evidence.teacher_features[:] = False, 0
             solution = self._solve(evidence)
+        support = solution.coverage * len(self.footage.paired() | self.footage.labels.keys())
+        if earlier is not None and support < earlier.support.item() - 1e-3:
+            prompts.set_head(view, earlier)
+            evidence.start = deepcopy(earlier).cpu()(evidence.start, evidence.descriptors)
+            solution = self._solve(evidence)
 
         result.measure = "agreement" if self.classify else "R²"
         if self.classify:
@@ -57,26 +78,28 @@ class Supervised:
             named = {*evidence.classes.tolist(), *self.footage.labels.values()}
             if not rest or not self.footage.teachers:  # Or some clips have not been read.
                 result.missing_classes = [n for k, n in enumerate(names) if k not in named]
-        if self._refined(evidence, solution, result):
-            return
-        _note(result, solution.before[solution.checkable], solution.after[solution.checkable])
-        if not solution.beats_start:
-            result.after, result.reason = (
-                result.before,
-                "a head would not clearly do better on held-out clips",
-            )
-            return
-        total, count = [part.clone() for part in solution.head.buffers()], 1
-        for evidence in map(self._gather, rest):
+        if not self._refined(evidence, solution, result):
+            _note(result, solution.before[solution.checkable], solution.after[solution.checkable])
+            if not solution.beats_start:
+                result.after = result.before
+                result.reason = "a head would not clearly do better on held-out clips"
+                return
+            head = self._averaged(solution.head, rest)
+            prompts.set_head(view, closed_form.stacked(prompts.head_of(view), head))
+            result.kept = "head"
+        kept = prompts.head_of(view)
+        assert kept is not None
+        kept.support.clamp_(min=support)
+
+    def _averaged(self, first: ViewHead, parts: list[Tensor]) -> ViewHead:
+        """The mean of the `first` head and those that the other parts of the footage give."""
+        total, count = list(first.buffers()), 1
+        for evidence in map(self._gather, parts):
             if len(evidence.known):
-                total = [
-                    a + b for a, b in zip(total, self._solve(evidence).head.buffers(), strict=True)
-                ]
+                head = self._solve(evidence).head
+                total = [a + b for a, b in zip(total, head.buffers(), strict=True)]
                 count += 1
-        prompts, view = self.model.view_prompts, self.footage.view
-        head = ViewHead(*(part / count for part in total))
-        prompts.set_head(view, closed_form.stacked(prompts.head_of(view), head))
-        result.kept = "head"
+        return ViewHead(*(part / count for part in total))
 
     def _gather(self, indices: Tensor) -> Evidence:
         return gather(self.model, self.footage, indices, self.stages.runtime)

@@ -1,7 +1,7 @@
 """The interface between the wrapper and a family of models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch

@@ -13,17 +13,27 @@ MAX_INPUTS = 7_200
 
 
 class ViewHead(nn.Module):
-    """`weight: [K, F]` and `bias: [K]` for `K` outputs and descriptors of `F` values."""
+    """`weight: [K, F]` and `bias: [K]` for `K` outputs and descriptors of `F` values.
+
+    Attributes:
+        support: The labelled or taught clips behind it, times the share of classes that they cover.
+    """
+
+    PARTS = ("weight", "bias", "gain", "support")
 
     weight: Tensor
     bias: Tensor
     gain: Tensor
+    support: Tensor
 
-    def __init__(self, weight: Tensor, bias: Tensor, gain: Tensor) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor, gain: Tensor, support: Tensor | float = 0.0
+    ) -> None:
         super().__init__()
-        if weight.ndim != 2 or bias.shape != weight.shape[:1] or gain.ndim != 0:
+        support = torch.as_tensor(support)
+        if weight.ndim != 2 or bias.shape != weight.shape[:1] or gain.ndim or support.ndim:
             raise InputError("A view's head needs a matrix, a bias for each row, and one gain.")
-        for name, tensor in (("weight", weight), ("bias", bias), ("gain", gain)):
+        for name, tensor in zip(self.PARTS, (weight, bias, gain, support), strict=True):
             self.register_buffer(name, tensor.float().contiguous().clone())
 
     def forward(self, outputs: Tensor, descriptors: Tensor) -> Tensor:

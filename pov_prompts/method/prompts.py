@@ -258,7 +258,7 @@ class ViewPrompts(NamedViews):
         for view in heads:
             self.set_head(view, None)
         for index, view in enumerate(stored["head_views"]):
-            parts = [state.get(f"{prefix}heads.{index}.{n}") for n in ("weight", "bias", "gain")]
+            parts = [state.get(f"{prefix}heads.{index}.{n}") for n in ViewHead.PARTS]
             whole = all(part is not None for part in parts)
             self.set_head(view, ViewHead(*parts) if whole else heads.get(view))  # type: ignore[arg-type]
 

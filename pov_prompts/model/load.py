@@ -35,8 +35,8 @@ from pov_prompts.model.wrap import assemble, baseline_of, own_backbone, prompt_w
 def _head(adapter: Adapter, index: int) -> ViewHead:
     parts, config = adapter.group(f"views.heads.{index}"), adapter.config
     try:
-        if parts.keys() != {"weight", "bias", "gain"}:
-            raise InputError(f"It needs a weight, a bias and a gain, but has {listed(parts)}.")
+        if parts.keys() != set(ViewHead.PARTS):
+            raise InputError(f"It needs {listed(ViewHead.PARTS)}, but has {listed(parts)}.")
         if not all(part.is_floating_point() for part in parts.values()):
             raise InputError("Its values must be floating-point numbers.")
         head = ViewHead(**parts)

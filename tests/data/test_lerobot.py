@@ -2,7 +2,6 @@ import json
 from urllib.parse import urlsplit
 
 import pytest
-from huggingface_hub import constants, file_download
 
 from pov_prompts.data.checks import find_leaks, find_problems, footprint
 from pov_prompts.data.dataset import ClipDataset
@@ -71,11 +70,7 @@ def test_episodes_become_events_that_can_be_split(imported, tmp_path, write):
 
 
 @pytest.mark.parametrize("write", [write_format_2, write_format_3])
-def test_the_hub_gives_only_the_videos_asked_for(
-    imported, command, tmp_path, hub, monkeypatch, write
-):
-    template = "HUGGINGFACE_CO_URL_TEMPLATE"  # Older clients download by their own copy of it.
-    monkeypatch.setattr(file_download, template, getattr(constants, template), raising=False)
+def test_the_hub_gives_only_the_videos_asked_for(imported, command, tmp_path, hub, write):
     root, commit = write(tmp_path / "robot"), "a" * 40
     files = {p.relative_to(root).as_posix(): p.read_bytes() for p in root.rglob("*") if p.is_file()}
     hub.repositories["lab/robot"] = Repository(True, {"main": commit}, {commit: files})

@@ -1,8 +1,7 @@
 """Names for a backbone's tensors that outlast peft, `torch.compile` and new releases."""
 
-import copy
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from torch import Tensor, nn
 
@@ -77,5 +76,3 @@ def named_weights(model: nn.Module) -> dict[str, Tensor]:
                 f"Several peft adapters hold {name}. Keep one, or save them with peft itself."
             )
     return weights
-
-
