@@ -32,7 +32,7 @@ def join(clips: list[Path], out: Path) -> np.ndarray:
     truth = []
     with av.open(str(out), "w") as container:
         stream = container.add_stream("libx264", rate=FPS, options={"crf": "12"})
-        stream.width, stream.height = 48, 64
+        stream.codec_context.width, stream.codec_context.height = 48, 64
         for index, clip in enumerate(clips):
             with av.open(str(clip)) as source:
                 for frame in source.decode(video=0):

@@ -37,8 +37,8 @@ def write_video(
     with av.open(str(path), "w") as container:
         options = {key: str(value) for key, value in options.items()}
         stream = container.add_stream(codec, rate=fps, options=options)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt, stream.codec_context.thread_count = pix_fmt, 1
         if pix_fmt == "gray":
             stream.codec_context.color_range = av.video.reformatter.ColorRange.JPEG
         if times is not None:

@@ -92,7 +92,7 @@ def test_suggested_clips_are_labelled_and_adapted_on_again_and_reported(tiny_run
     assert (first["clips"], first["labelled"], first["applied"]) == (8, 2, True)
     every = answer(clips, tmp_path / "all.csv")
     again = cli("adapt", tmp_path / "first", every, *options, tmp_path / "again").json
-    assert (again["labelled"], again["before"]) == (8, 1)
+    assert [again[key] for key in ("labelled", "replaced", "before", "after")] == [8, True, 0, 1]
     cli("report", tmp_path / "again", every, "--out", tmp_path / "page.html")
     assert "<b>c</b> from 0.0 to 100.0" in (tmp_path / "page.html").read_text("utf-8")
 

@@ -53,8 +53,8 @@ class Scene:
 def write(path: Path, frames: Sequence[np.ndarray], fps: int) -> None:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", fps, {"crf": "18", "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.thread_count = 1
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.thread_count = 1
         scaler = av.video.reformatter.VideoReformatter()
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")

@@ -90,7 +90,7 @@ def hour(manifest: Manifest, folder: Path, offset: float = 41.3, drift: float = 
     synced = time.process_time()
     for path in paths:
         with av.open(str(path)) as container:
-            container.streams.video[0].thread_count = 1
+            container.streams.video[0].codec_context.thread_count = 1
             sum(1 for _ in container.decode(video=0))
     decoding, ends = time.process_time() - synced, np.array([0, 3600])
     errors = clock and (1000 * (clock.shared(ends) - offset - (1 + drift) * ends)).round()

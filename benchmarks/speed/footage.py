@@ -41,7 +41,8 @@ def write_video(path: Path, size: tuple[int, int], keyframes: int, length: float
     with av.open(short, "w") as container:
         options = {"preset": "veryfast", "g": str(keyframes), "sc_threshold": "0"}
         stream = container.add_stream("libx264", FPS, options)
-        stream.height, stream.width, stream.thread_type = height, width, "FRAME"  # As ffmpeg does.
+        codec = stream.codec_context
+        codec.height, codec.width, codec.thread_type = height, width, "FRAME"  # As ffmpeg does.
         for index in range(keyframes):
             pixels = np.ascontiguousarray(wide[:, 3 * index % width :][:, :width])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))

@@ -16,6 +16,7 @@ class Adaptation:
         measure: `"agreement"` with the labels and teachers, or `"R²"` for a model with no classes.
         before: The measure at the start. None with nothing to check against.
         after: The same for what was kept, on clips that it had not fitted.
+        replaced: Whether an earlier head was set aside, so `before` is of the view with none.
         checked: How many clips `before` and `after` are measured on.
         missing_classes: Those that no label or teacher named.
         wrongly_paired: Whether the teachers matched these clips no better than shuffled ones.
@@ -31,6 +32,7 @@ class Adaptation:
     measure: str = "agreement"
     before: float | None = None
     after: float | None = None
+    replaced: bool = False
     checked: int = 0
     missing_classes: list[str] = field(default_factory=list)
     wrongly_paired: bool = False
@@ -54,9 +56,12 @@ class Adaptation:
             lines.append(f"The footage seems to lack the classes {listed(self.missing_classes)}.")
         if self.before is not None and self.after is not None:
             shown = "{:.0%}" if self.measure == "agreement" else "{:.2f}"
+            first, second = (
+                ("with no head", "with a new one") if self.replaced else ("before", "after")
+            )
             lines.append(
                 f"On {self.checked:,} held-out clips, {self.measure} is "
-                f"{shown.format(self.before)} before and {shown.format(self.after)} after."
+                f"{shown.format(self.before)} {first} and {shown.format(self.after)} {second}."
             )
         outcomes = {
             "start": f"The view is left as it was: {self.reason}.",

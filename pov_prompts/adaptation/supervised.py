@@ -67,7 +67,8 @@ class Supervised:
             evidence.taught[:], evidence.teacher_features[:] = False, 0
             solution = self._solve(evidence)
         support = solution.coverage * len(self.footage.paired() | self.footage.labels.keys())
-        if earlier is not None and support < earlier.support.item() - 1e-3:
+        result.replaced = earlier is not None and support > earlier.support.item() - 1e-3
+        if earlier is not None and not result.replaced:
             prompts.set_head(view, earlier)
             evidence.start = deepcopy(earlier).cpu()(evidence.start, evidence.descriptors)
             solution = self._solve(evidence)

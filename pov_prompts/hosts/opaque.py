@@ -151,7 +151,7 @@ class Opaque(Host):
     def _has_no_layers(self, *_: Any) -> Any:
         raise NotImplementedError("An opaque model runs whole.")
 
-    width = embed = pool = _has_no_layers
+    width = embed = pool = _has_no_layers  # type: ignore[assignment]
 
     def _forward(self, inputs: Any, options: Mapping[str, Any]) -> Any:
         """Pass `inputs` as one argument, or as several if that is what `forward` names."""

@@ -65,7 +65,8 @@ class TransformersHost(Host):
     def amended(self, output: Any, amend: Callable[[Tensor], Tensor], labels: Any = None) -> Any:
         """A bare encoder's second output, such as `pooler_output`, follows its tokens."""
         output = super().amended(output, amend, labels)
-        tokens, second, *_ = *output[:], None
+        tokens, second = [*output[:], None][:2]
+        assert isinstance(tokens, Tensor)
         if self.classifier is not None or tokens.ndim != 3 or not isinstance(second, Tensor):
             return output
         pooler = getattr(self.body, "pooler", None)

@@ -115,7 +115,9 @@ def training_only(model: ModelParts, view: str) -> Iterator[list[nn.Parameter]]:
     trained = prompts.tables() if view in prompts.owners else list(prompts.tokens.values())
     try:
         model.requires_grad_(False)
-        yield [parameter.requires_grad_(True) for parameter in trained]
+        for parameter in trained:
+            parameter.requires_grad_(True)
+        yield trained
     finally:
         for parameter, flag in flags:
             parameter.requires_grad_(flag)

@@ -94,7 +94,8 @@ def _timeline(
     main, rows = take[0], [camera.row for camera in take]
     views = run.views_of(rows) if view is None else [view] * len(rows)
     parts = [shots([camera], window, skip_idle=idle) for camera in take]
-    marks = [np.arange(main.start, main.end, STEP * window), [main.end], *map(np.ravel, parts)]
+    grid = np.append(np.arange(main.start, main.end, STEP * window), main.end)
+    marks = [grid, *(np.ravel(spans) for spans in parts)]
     edges = np.unique(np.concatenate(marks).clip(main.start, main.end).round(3))
     middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
 

@@ -50,10 +50,11 @@ def read_arrays(path: Path) -> dict[str, NDArray]:
         }
     if suffix not in SUFFIXES:
         raise InputError(f"Features are read from {listed(SUFFIXES)} files.")
-    content = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(content, np.ndarray):
-        return {"features": content}
-    with content:
+    with path.open("rb") as stream:  # Given a path, numpy leaves a damaged archive open.
+        is_archive = stream.peek(2).startswith(b"PK")
+        content = np.load(stream if is_archive else path, mmap_mode="r", allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return {"features": content}
         if sum(member.file_size for member in content.zip.infolist()) > MAX_UNPACKED_BYTES:
             raise InputError("It unpacks to more than 4 GiB. Save it as .npy, which has no limit.")
         wanted = {"features", "times", "duration"} if "features" in content else set(content)

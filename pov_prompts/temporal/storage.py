@@ -122,7 +122,7 @@ def load(location: PathLike, **hub: Any) -> TemporalModel:
 
 def push_to_hub(model: TemporalModel, repo_id: str, **options: Any) -> str:
     """Share a model and its backpack, privately unless `private=False`. Returns a URL."""
-    place = {name: options.get(name) for name in ("revision", "token", "subfolder")}
+    place = {name: options[name] for name in ("revision", "token", "subfolder") if name in options}
     _refuse_other_model(Source(repo_id, remote=True, **place))
     with tempfile.TemporaryDirectory() as folder:
         save(model, folder)

@@ -66,7 +66,10 @@ def _heads(model: PromptedModel, examples: Examples, stages: Stages, folds: int)
         ).features
         shares = F.one_hot(examples.labels[part], classifier.out_features).float()
         events = examples.events[part]
-        kept = [slice(None), *(events % FOLDS != fold for fold in range(folds))]
+        kept: list[slice | Tensor] = [
+            slice(None),
+            *(events % FOLDS != fold for fold in range(folds)),
+        ]
         total = total + torch.stack([_solved(features[k], shares[k], events[k]) for k in kept])
     return total / len(parts)
 

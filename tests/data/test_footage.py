@@ -172,7 +172,8 @@ def encode(path, pixels, layout, stored, codec="ffv1", **tags):
     with av.open(str(path), "w") as container:
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format=layout)
         stream = container.add_stream(codec, rate=10)
-        stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, stored
+        stream.codec_context.width, stream.codec_context.height = frame.width, frame.height
+        stream.codec_context.pix_fmt = stored
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
             setattr(frame, name, value)
@@ -225,7 +226,8 @@ def shown(path, signal, weights, size, bits=8, full=False, **tags):
         rows[:, : size[1]] = values
     with av.open(str(path), "w") as container:
         stream = container.add_stream("ffv1", rate=10)
-        stream.height, stream.width, stream.pix_fmt = *size, layout
+        stream.codec_context.height, stream.codec_context.width = size
+        stream.codec_context.pix_fmt = layout
         for name, value in (tags | {"color_range": 1 + full}).items():
             setattr(stream.codec_context, name, value)
             setattr(frame, name, value)

@@ -37,6 +37,13 @@ def read(path, times, size=None, fps=None):
         return video.read(times, size)
 
 
+def test_tags_need_not_be_utf8(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered_frames(6, (64, 96)))
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert frame_numbers(read(path, [0.1])) == [3]
+
+
 def test_seeking_is_exact(numbered):
     wanted = [119, 0, 29, 30, 31, 31]
     assert frame_numbers(read(numbered, np.divide(wanted, 30))) == wanted

@@ -39,7 +39,7 @@ COMMANDS = {
 class Detector:
     size, version = (32, 32), None
 
-    def __init__(self, name):
+    def __init__(self, name, runtime):
         pass
 
     def __call__(self, pixels, nouns):

@@ -58,7 +58,7 @@ def write_with_sound(path, frames, fps, sound, *, picture_starts=0):
     samples, rate = sound
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", fps, {"preset": "ultrafast"})
-        video.height, video.width = frames.shape[1:3]
+        video.codec_context.height, video.codec_context.width = frames.shape[1:3]
         audio = container.add_stream(
             "aac" if path.suffix == ".mp4" else "flac", rate, layout="mono"
         )

@@ -89,8 +89,8 @@ def _encode(path: Path, frames: np.ndarray) -> None:
     converter = VideoReformatter()
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", FPS, {"crf": "16", "preset": "veryfast"})
-        stream.height, stream.width = frames.shape[1:3]
-        stream.thread_count = 1
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.thread_count = 1
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             container.mux(stream.encode(converter.reformat(frame, format="yuv420p", threads=1)))

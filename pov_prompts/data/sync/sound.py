@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.sync.traces import RATE, trace
+from pov_prompts.data.video.file import open_container
 
 with naming_extras():
     import av
@@ -45,14 +46,14 @@ def sound_trace(path: Path, start: float, end: float) -> np.ndarray | None:
 
 def _seconds_of_sound(path: Path, start: float, end: float) -> Iterator[tuple[float, np.ndarray]]:
     """Mono samples, a second at a time, each with the time of its first."""
-    with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+    with open_container(path) as container:
         sounds = [stream.index for stream in container.streams.audio if stream.codec_context]
         if not sounds:
             return
         cover = av.stream.Disposition.attached_pic
         picture = next(s for s in container.streams.video if not s.disposition & cover)
-        origin = next(container.decode(picture)).time
-    with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        origin = next(container.decode(picture)).time or 0.0
+    with open_container(path) as container:
         if start > 1:
             container.seek(int((origin + start - 1) * av.time_base))
         resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,14 @@ BLIND_SEEK = 5.0
 
 _SELF_TIMED = ("mpegvideo", "m4v")
 """Bare streams whose own headers must state the rate."""
+
+# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__[:2]) < 19 else {}
+
+
+def open_container(path: Path) -> av.container.InputContainer:
+    """By its absolute path, so that FFmpeg never takes a name for a protocol."""
+    return av.open(str(path.absolute()), "r", **_ANY_TAGS)
 
 
 class VideoFile(Footage):
@@ -54,7 +63,7 @@ class VideoFile(Footage):
             raise InputError(f"{self.path} cannot be decoded: {error.strerror}.") from None
 
     def _open(self) -> None:
-        self._container = av.open(str(self.path.absolute()), metadata_errors="ignore")
+        self._container = open_container(self.path)
         cover = av.stream.Disposition.attached_pic
         streams = [s for s in self._container.streams.video if not s.disposition & cover]
         is_text = self._container.format.name == "tty"  # FFmpeg would draw it.
@@ -62,15 +71,15 @@ class VideoFile(Footage):
             self.close()
             raise InputError(f"{self.path} has no picture: there is no video stream to decode.")
         self._stream = streams[0]
-        self._stream.thread_count = 1  # Loader workers are the parallelism.
+        self._stream.codec_context.thread_count = 1  # Loader workers are the parallelism.
 
     def _measure(self, fps: float | None) -> None:
         stream = self._stream
-        if max(stream.width, stream.height) > MAX_SIDE:
+        if max(stream.codec_context.width, stream.codec_context.height) > MAX_SIDE:
             raise InputError(f"{self.path} is more than {MAX_SIDE:,} pixels wide or high.")
         kind = self._container.format
         single = kind.name == "image2" or kind.name.endswith("_pipe")
-        no_clock = kind.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator]
+        no_clock = kind.flags & av.format.Flags.no_timestamps.value
         bare = single or (no_clock and kind.name not in _SELF_TIMED)
         if bare and not single and kind.name != "mjpeg":  # In the others, seeking loses count.
             raise self._untimed()
@@ -88,7 +97,9 @@ class VideoFile(Footage):
             self._tick, self.fps = self._tick * self.fps / (fps or self.fps), fps or self.fps
 
         matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, "=i4")[:5]
+        a, b, _, c, d = (
+            (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), "=i4")[:5]
+        )
         self._sideways = abs(b) > abs(a)
         down, across = (b, c) if self._sideways else (d, a)
         self._flips = np.s_[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
