@@ -23,7 +23,7 @@ TRAINING, SCORED = (3, 4, 5, 6), (0, 1, 2)
 VIT = TrainSettings(
     backbone="timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", frames=8, size="96x80"
 )
-RUNTIME = Runtime("float32", device="cpu")
+RUNTIME = Runtime(device="cpu")
 
 
 def trained(rows, settings, folder):

@@ -81,7 +81,9 @@ class Transform:
 
     Attributes:
         crop: Cut out a part that has the clip's shape. Otherwise all of the picture stays in sight,
-            however it is moved or turned, and its border pixels fill the rest of the clip.
+            and its border pixels fill the rest of the clip. A clip that is turned or squashed
+            stands for another camera and is always a close-up, since a model could tell it by its
+            shrinking and would then take no real camera for one.
         area: The most of the clip that the picture covers, or a crop's share of the largest crop.
         position: Where the picture or the crop lies, from (0, 0) at the top left to (1, 1).
     """
@@ -101,8 +103,8 @@ class Transform:
         clip = pixels.clone(memory_format=torch.contiguous_format)
         if self.flip:
             clip = functional.horizontal_flip(clip)
-        if self.angle or self.squash != 1:
-            return self._warped(clip.float(), layout, size).round_().clamp_(0, 255).byte()
+        if self._is_warped:
+            return self._warped(clip.float(), size).round_().clamp_(0, 255).byte()
         if layout.size == size:
             return clip
         room = np.subtract(size, layout.size)
@@ -129,26 +131,29 @@ class Transform:
         return torch.from_numpy(moved[:, [1, 0, 2]] if self.flip else moved).float().contiguous()
 
     def _layout(self, source: tuple[int, ...], size: Size) -> _Layout:
-        if self.crop:
-            scale = min(source[0] / size[0], source[1] / size[1]) * math.sqrt(self.area)
-            height, width = _scaled(size, scale)
-            x, y = self.position
+        x, y = self.position
+        if self.crop or self._is_warped:
+            shape = size if self.crop else (source[0], source[1])
+            scale = min(source[0] / shape[0], source[1] / shape[1]) * math.sqrt(self.area)
+            height, width = _scaled(shape, scale)
             top, left = round((source[0] - height) * y), round((source[1] - width) * x)
             return _Layout((top, left, height, width), size, np.zeros(2))
-        output, reach = np.array(size[::-1]), np.abs(self._warp())
-        resized = _scaled(size, min(math.sqrt(self.area), *output / (reach @ output)))
-        room = output - reach @ resized[::-1]
-        shift = np.rint(room * self.position) - room / 2
-        return _Layout((0, 0, source[0], source[1]), resized, shift)
+        resized = _scaled(size, math.sqrt(self.area))
+        room = np.subtract(size, resized)[::-1]
+        return _Layout((0, 0, source[0], source[1]), resized, np.rint(room * (x, y)) - room / 2)
+
+    @property
+    def _is_warped(self) -> bool:
+        return bool(self.angle or self.squash != 1)
 
     def _warp(self) -> np.ndarray:
         """The matrix that squashes and turns pixel offsets (x, y) from the picture's centre."""
         cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
         return np.array([[cos, -sin * self.squash], [sin, cos * self.squash]])
 
-    def _warped(self, clip: Tensor, layout: _Layout, size: Size) -> Tensor:
-        back, half = np.linalg.inv(self._warp()), np.array(size[::-1]) / 2
-        theta = np.c_[back * half, -back @ layout.shift] / (np.array(layout.size)[::-1, None] / 2)
+    def _warped(self, clip: Tensor, size: Size) -> Tensor:
+        half = np.array(size[::-1]) / 2
+        theta = np.c_[np.linalg.inv(self._warp()) * half / half[:, None], np.zeros(2)]
         grid = affine_grid(torch.from_numpy(theta).float()[None], [1, 1, *size], False)
         planes = grid_sample(
             clip.flatten(0, 1)[None], grid, padding_mode="border", align_corners=False

@@ -55,14 +55,33 @@ def test_every_corner_stays_in_sight_under_its_box(tmp_path, shape):
         frame[top:bottom, left:right, colour] = 255
     write_boxes(tmp_path / "b.json", Boxes.from_pixels(1, [0], [corners], shape))
     rows = [Row(write_frames(tmp_path / "frames", [frame]), boxes=tmp_path / "b.json", fps=1)]
-    turning = Augmentation(rotation=180, foreshortening=0.5, warp_share=0.5)
-    for augmentation in (None, turning):
+    for augmentation in (None, Augmentation()):
         clips = ClipDataset(rows, 1, (96, 128), augmentation=augmentation, boxes=True)
         for seed in range(20):
-            item = seeded(clips, seed)
-            for plane, box in zip(item["clip"][0], item["boxes"][0], strict=True):
-                middle = (plane > 127).nonzero().float().mean(0).flip(0) + 0.5
-                assert middle.tolist() == pytest.approx(box.view(2, 2).mean(0).tolist(), abs=0.7)
+            assert_boxes_hold_their_colours(seeded(clips, seed))
+
+
+def assert_boxes_hold_their_colours(item):
+    for plane, box in zip(item["clip"][0], item["boxes"][0], strict=True):
+        middle = (plane > 127).nonzero().float().mean(0).flip(0) + 0.5
+        assert middle.tolist() == pytest.approx(box.view(2, 2).mean(0).tolist(), abs=0.7)
+
+
+@pytest.mark.parametrize("shape", [(54, 96), (96, 54)])
+def test_a_simulated_view_is_a_close_up_whose_boxes_follow(tmp_path, shape):
+    frame, (y, x) = np.zeros((*shape, 3), np.uint8), np.floor_divide(shape, 2)
+    squares = [[x - 9, y - 9, x - 1, y - 1], [x + 1, y - 9, x + 9, y - 1], [x, y, x + 8, y + 8]]
+    for colour, (left, top, right, bottom) in enumerate(squares):
+        frame[top:bottom, left:right, colour] = 255
+    write_boxes(tmp_path / "b.json", Boxes.from_pixels(1, [0], [squares], shape))
+    rows = [Row(write_frames(tmp_path / "frames", [frame]), boxes=tmp_path / "b.json", fps=1)]
+    plain = (ClipDataset(rows, 1, (96, 128))[0]["clip"] > 127).sum()
+    for squash in (0, 0.5):
+        turning = Augmentation(rotation=180, foreshortening=squash)
+        clips = ClipDataset(rows, 1, (96, 128), augmentation=turning, boxes=True)
+        for item in (seeded(clips, seed) for seed in range(10)):
+            assert_boxes_hold_their_colours(item)
+            assert (item["clip"] > 127).sum() > 0.9 * (1 - squash) * plain
 
 
 def test_nothing_is_mirrored_unasked(video):
