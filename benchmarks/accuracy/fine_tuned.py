@@ -104,6 +104,7 @@ def fine_tuned(data, cells):
                 "synchronised": (both, {}),
                 "12 suggested labels": (alone, {"labels": True}),
                 "unlabelled": (alone, {}),
+                "unlabelled, no warm start": (alone, {"starter": False}),
                 **{
                     f"unlabelled: {name}": (alone, {"method": name, "epochs": 5})
                     for name in ("paper", "tent", "shot", "aad")

@@ -19,14 +19,15 @@ from pov_prompts.training.ridge import Ridge, Standardised, balancing_weights
 from pov_prompts.training.stages import Stages
 from pov_prompts.training.tuning import Budget
 
-REFINING = Budget(3e-3, clips=2_200, most=35, token_dropout=0.5)
+REFINING = Budget(2e-3, clips=1_400, most=20, token_dropout=0.5)
 """Each of two rounds: the first leaves clips out for the check, and the second has them all."""
 
 HELD_OUT = 4
 """One checkable clip in this many is kept from the first round."""
 
-BLEND = 8.0
-"""The logits that a refined view's head adds for a class that it is sure of."""
+BLEND, GAIN = 16.0, 0.5
+"""A refined view's head adds these logits for a class that it is sure of, to this share of the
+view's own. The head counts for more, since it carries over better to other people."""
 
 
 @dataclass
@@ -172,7 +173,9 @@ class Supervised:
             ridge = Ridge(inputs.gram, BLEND * targets[rows], balancing_weights(targets[rows]))
         else:
             ridge = Ridge(inputs.gram, (targets - outputs)[rows])
-        head = ViewHead(*inputs.linear(ridge.coefficients), torch.ones(()))
+        head = ViewHead(
+            *inputs.linear(ridge.coefficients), torch.tensor(GAIN if self.classify else 1)
+        )
         outputs = head(outputs, descriptors)
         model.view_prompts.set_head(view, head)
         if self.classify:
