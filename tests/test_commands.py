@@ -248,7 +248,8 @@ def test_the_papers_recipes_load():
     assert {AdaptSettings.load(name, {}).method for name in masks} == {"paper"}
 
 
-def test_an_action_that_shows_only_by_its_side_at_the_edge_of_a_wide_picture(tmp_path):
+@pytest.mark.parametrize("recipe", [["--stage", "views"], ["--epochs", 20, "--no-starter"]])
+def test_an_action_that_shows_only_by_its_side_at_the_edge_of_a_wide_picture(tmp_path, recipe):
     """Mirroring, or a centre crop, would make the two classes the same."""
     rows = []
     for number in range(12):
@@ -258,7 +259,7 @@ def test_an_action_that_shows_only_by_its_side_at_the_edge_of_a_wide_picture(tmp
         video = write_video(tmp_path / f"{number}.mp4", frames[:, :, :: (1, -1)[number % 2]], 8)
         rows.append({"video": video, "view": "a", "label": ("gauche", "droite")[number % 2]})
     write_csv(tmp_path / "train.csv", rows[:8])
-    options = ["--stage", "views", "--test", write_csv(tmp_path / "test.csv", rows[8:])]
+    options = [*recipe, "--test", write_csv(tmp_path / "test.csv", rows[8:])]
     train(tmp_path, tmp_path / "run", *options)
     scores = json.loads((tmp_path / "run/metrics.json").read_text())["scores"]
     assert scores["all"]["action"]["top1"] == 1

@@ -28,6 +28,7 @@ class Augmentation:
         rotation: The most degrees by which to turn the picture, either way.
         foreshortening: The largest share by which to squash its height, as a higher camera would.
         warp_share: The share of clips that are turned and squashed.
+        close_up_share: The share of the others that zoom in on a part, instead of shrinking.
     """
 
     flip: bool = False
@@ -35,6 +36,7 @@ class Augmentation:
     rotation: float = 0.0
     foreshortening: float = 0.0
     warp_share: float = 1.0
+    close_up_share: float = 0.0
 
     def __post_init__(self) -> None:
         ranges = {
@@ -42,6 +44,7 @@ class Augmentation:
             "rotation": (0, 180),
             "foreshortening": (0, 0.9),
             "warp_share": (0, 1),
+            "close_up_share": (0, 1),
         }
         for name, (low, high) in ranges.items():
             if not low <= (value := getattr(self, name)) <= high:
@@ -49,10 +52,11 @@ class Augmentation:
 
     def draw(self, *, crop: bool = False) -> "Transform":
         """Draw one clip's changes from torch's global generator."""
-        area, x, y, flip, turn, squash, warp = torch.rand(7).tolist()
+        area, x, y, flip, turn, squash, warp, close_up = torch.rand(8).tolist()
         warped = warp < self.warp_share
         return Transform(
             crop=crop,
+            close_up=close_up < self.close_up_share,
             area=1 - (1 - self.min_scale) * area,
             position=(x, y),
             flip=self.flip and flip < 0.5,
@@ -81,9 +85,10 @@ class Transform:
 
     Attributes:
         crop: Cut out a part that has the clip's shape. Otherwise all of the picture stays in sight,
-            and its border pixels fill the rest of the clip. A clip that is turned or squashed
-            stands for another camera and is always a close-up, since a model could tell it by its
-            shrinking and would then take no real camera for one.
+            and its border pixels fill the rest of the clip.
+        close_up: Cut out a part that has the picture's own shape. A clip that is turned or squashed
+            is always one: a model could tell it by its shrinking, and would then take no real
+            camera for one.
         area: The most of the clip that the picture covers, or a crop's share of the largest crop.
         position: Where the picture or the crop lies, from (0, 0) at the top left to (1, 1).
     """
@@ -94,6 +99,7 @@ class Transform:
     flip: bool = False
     angle: float = 0.0
     squash: float = 1.0
+    close_up: bool = False
 
     def clip(self, frames: np.ndarray, size: Size) -> Tensor:
         """Turn uint8 `[T, h, w, 3]` frames into a new uint8 `[T, 3, H, W]` clip."""
@@ -132,7 +138,7 @@ class Transform:
 
     def _layout(self, source: tuple[int, ...], size: Size) -> _Layout:
         x, y = self.position
-        if self.crop or self._is_warped:
+        if self.crop or self.close_up or self._is_warped:
             shape = size if self.crop else (source[0], source[1])
             scale = min(source[0] / shape[0], source[1] / shape[1]) * math.sqrt(self.area)
             height, width = _scaled(shape, scale)
@@ -164,7 +170,8 @@ class Transform:
 def decoding_size(source: Size, size: Size, *, crop: bool, min_scale: float = 1.0) -> Size:
     """The smallest size to decode at that loses no detail of a clip of `size`."""
     if not crop:
-        return min(source[0], size[0]), min(source[1], size[1])
+        height, width = _scaled(size, min_scale**-0.5)
+        return min(source[0], height), min(source[1], width)
     scale = max(size[0] / source[0], size[1] / source[1]) / math.sqrt(min_scale)
     return _scaled(source, min(1.0, scale))
 

@@ -116,6 +116,7 @@ class Run:
             rotation=180,
             foreshortening=0.5,
             warp_share=settings.simulated_views,
+            close_up_share=0.5,
         )
 
     def stages(self, settings: Settings, runtime: Runtime, checkpoints: Path | None) -> Stages:

@@ -98,7 +98,7 @@ class Settings:
     )
     min_scale: float = setting(
         0.7,
-        "Zoom training clips at random, down to this share of the picture's area.",
+        "Zoom training clips in or out at random, keeping at least this share of the area.",
         span=(0.01, 1),
     )
     simulated_views: float = setting(

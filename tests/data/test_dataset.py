@@ -76,8 +76,8 @@ def test_a_simulated_view_is_a_close_up_whose_boxes_follow(tmp_path, shape):
     write_boxes(tmp_path / "b.json", Boxes.from_pixels(1, [0], [squares], shape))
     rows = [Row(write_frames(tmp_path / "frames", [frame]), boxes=tmp_path / "b.json", fps=1)]
     plain = (ClipDataset(rows, 1, (96, 128))[0]["clip"] > 127).sum()
-    for squash in (0, 0.5):
-        turning = Augmentation(rotation=180, foreshortening=squash)
+    for rotation, squash, close_ups in ((180, 0, 0), (180, 0.5, 0), (0, 0, 1)):
+        turning = Augmentation(rotation=rotation, foreshortening=squash, close_up_share=close_ups)
         clips = ClipDataset(rows, 1, (96, 128), augmentation=turning, boxes=True)
         for item in (seeded(clips, seed) for seed in range(10)):
             assert_boxes_hold_their_colours(item)
