@@ -3,6 +3,8 @@
 Axes: `N` rows, `F` features, `K` outputs.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -69,10 +71,14 @@ class Ridge:
     ) -> None:
         system = gram.double() + _INTERCEPT
         system.diagonal().add_(penalty if weights is None else penalty / weights)
-        self._inverse, self._targets = torch.linalg.inv(system), targets
-        self._solution = self._inverse @ targets.double()
+        self._factor, self._targets = torch.linalg.cholesky(system), targets
+        self._solution = torch.cholesky_solve(targets.double(), self._factor)
         self.coefficients = self._solution.float()
         self.intercept = (_INTERCEPT * self._solution.sum(0)).float()
+
+    @cached_property
+    def _inverse(self) -> Tensor:
+        return torch.cholesky_inverse(self._factor)
 
     def held_out(self, groups: Tensor | None = None, *, intercept: bool = True) -> Tensor:
         """Each row's prediction by the fit that leaves out its group, or by default itself."""
