@@ -76,6 +76,7 @@ ENGINES = {
     "float32": in_torch,
     "bfloat16": partial(in_torch, half=True),
     "int8": partial(in_torch, int8=True),
+    "int8-bfloat16": partial(in_torch, int8=True, half=True),
     "compiled": partial(in_torch, compiled=True),
     "torchao-int8": partial(in_torch, torchao=True),
     "onnx": in_onnxruntime,

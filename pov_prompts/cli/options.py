@@ -69,7 +69,7 @@ Precision = Annotated[
 Int8 = Annotated[
     bool,
     _option(
-        "Run on the CPU in eight bits. It is faster on many clips, and changes a few labels.",
+        "Run in eight bits, which is faster on a CPU without bfloat16. It changes a few labels.",
         HARDWARE,
         "--int8",
     ),

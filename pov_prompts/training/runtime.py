@@ -51,7 +51,7 @@ class Runtime:
         if int8 and not on_cpu:
             raise InputError(f"--int8 runs on the CPU, not {self.device}. Leave one of them out.")
         if precision == "auto":
-            precision = "float32" if int8 else fastest_precision(self.device)
+            precision = fastest_precision(self.device)
         self.precision, self.int8 = precision, int8
         self.workers = (0 if on_cpu else min(4, _cores())) if workers is None else workers
         self._trackers: Any = None
