@@ -1,4 +1,4 @@
-"""Files of format 1, which the first release wrote from made-up data, and the files of today."""
+"""Files that each format's first release wrote from made-up data."""
 
 import json
 import shutil
@@ -38,6 +38,14 @@ def test_models_of_format_1_answer_as_they_did_even_when_saved_again(system, fea
             task: [pytest.approx(row, abs=1e-4) for row in rows]
             for task, rows in OUTPUTS[system].items()
         }
+
+
+def test_a_model_of_format_2_answers_as_it_did(features):
+    model = temporal.load(STORED / "long-video-v2")
+    model.any_extractor = True
+    segments = json.loads((STORED / "long-video-v2/outputs.json").read_text())
+    assert temporal.predict(model, features)["segmentation"] == segments
+    assert len(model.config.scripts) == 6
 
 
 def test_hiero_of_format_1_grounds_as_it_did(features):
