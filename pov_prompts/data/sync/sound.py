@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.sync.traces import RATE, trace
-from pov_prompts.data.video.file import open_container
+from pov_prompts.data.video.file import open_container, picture_streams
 
 with naming_extras():
     import av
@@ -50,9 +50,7 @@ def _seconds_of_sound(path: Path, start: float, end: float) -> Iterator[tuple[fl
         sounds = [stream.index for stream in container.streams.audio if stream.codec_context]
         if not sounds:
             return
-        cover = av.stream.Disposition.attached_pic
-        picture = next(s for s in container.streams.video if not s.disposition & cover)
-        origin = next(container.decode(picture)).time or 0.0
+        origin = next(container.decode(picture_streams(container)[0])).time or 0.0
     with open_container(path) as container:
         if start > 1:
             container.seek(int((origin + start - 1) * av.time_base))

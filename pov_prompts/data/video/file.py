@@ -34,6 +34,12 @@ def open_container(path: Path) -> av.container.InputContainer:
     return av.open(str(path.absolute()), "r", **_ANY_TAGS)
 
 
+def picture_streams(container: av.container.InputContainer) -> list[av.VideoStream]:
+    """The video streams that are not cover art."""
+    cover = av.stream.Disposition.attached_pic
+    return [stream for stream in container.streams.video if not stream.disposition & cover]
+
+
 class VideoFile(Footage):
     """The first video stream of a file. Positions inside are ticks of the stream's time base."""
 
@@ -64,8 +70,7 @@ class VideoFile(Footage):
 
     def _open(self) -> None:
         self._container = open_container(self.path)
-        cover = av.stream.Disposition.attached_pic
-        streams = [s for s in self._container.streams.video if not s.disposition & cover]
+        streams = picture_streams(self._container)
         is_text = self._container.format.name == "tty"  # FFmpeg would draw it.
         if is_text or not streams or streams[0].codec_context is None:
             self.close()
