@@ -23,10 +23,14 @@ if TYPE_CHECKING:
     from pov_prompts.model.load import load_pretrained, load_view_prompts, merge_adapters
     from pov_prompts.model.prompted import PromptedModel
     from pov_prompts.model.wrap import wrap_with_view_prompts
+    from pov_prompts.training.evaluation import Evaluation, evaluate
     from pov_prompts.training.frozen import train_frozen
+    from pov_prompts.training.intervals import Gain, paired_gain
 
 __all__ = [
     "Adaptation",
+    "Evaluation",
+    "Gain",
     "Host",
     "InputError",
     "JointPrompt",
@@ -35,12 +39,14 @@ __all__ = [
     "PromptedModel",
     "adapt",
     "cross_view_loss",
+    "evaluate",
     "export_onnx",
     "information_maximization_loss",
     "load_backbone",
     "load_pretrained",
     "load_view_prompts",
     "merge_adapters",
+    "paired_gain",
     "register_host",
     "suggest_labels",
     "train_frozen",
@@ -49,6 +55,10 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Evaluation": "training.evaluation",
+    "evaluate": "training.evaluation",
+    "Gain": "training.intervals",
+    "paired_gain": "training.intervals",
     "export_onnx": "model.export",
     "train_frozen": "training.frozen",
     "suggest_labels": "adaptation.suggest",
