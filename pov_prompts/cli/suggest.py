@@ -33,6 +33,7 @@ def suggest(
 
     from pov_prompts.data.manifest import read_manifest, write_manifest
     from pov_prompts.runs.adapt import suggest
+    from pov_prompts.runs.answers import with_clip_column
     from pov_prompts.training.runtime import Runtime
 
     runtime, loaded = (
@@ -41,7 +42,7 @@ def suggest(
     )
     rows = suggest(loaded, read_manifest(manifest), view, count, runtime, window)
     if runtime.rank == 0:
-        write_manifest(out, rows, columns=("label",), overwrite=overwrite)
+        write_manifest(out, map(with_clip_column, rows), columns=("label",), overwrite=overwrite)
     runtime.say(
         f"Wrote {len(rows):,} clips to {out}. Fill in its 'label' column, then run: pov-prompts "
         f"adapt {run} {manifest} {out} --view {view} --labels --out adapted"

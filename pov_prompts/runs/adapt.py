@@ -15,10 +15,12 @@ from pov_prompts.adaptation.suggest import suggest_labels
 from pov_prompts.adaptation.trial import Refinement
 from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.runs.answers import matched
 from pov_prompts.runs.recordings import check_pairs, windows_of_long_rows
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Inputs, Run
 from pov_prompts.runs.settings import AdaptSettings
+from pov_prompts.runs.teachers import teachers_of
 from pov_prompts.training.inference import infer
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
@@ -93,13 +95,9 @@ def plan_adaptation(
         row if i in read or (settings.labels and not settings.shots) else row.unlabelled()
         for i, row in enumerate(target.rows)
     ]
-    # Source views teach where there are any, since an added one is less often right.
-    moments = (
-        {row.moment for row in rows} - {None} if settings.method in ("auto", "pairs") else set()
+    teachers = (
+        teachers_of(run.model, manifest, view) if settings.method in ("auto", "pairs") else []
     )
-    others = [row for row in manifest.rows if row.view != view and row.moment in moments]
-    sources = [row for row in others if row.view in run.model.view_prompts.sources]
-    teachers = sources or [row for row in others if row.view in run.model.views]
     chosen = Manifest(manifest.path, rows + [row.unlabelled() for row in teachers])
     cut = windows_of_long_rows(
         run, Manifest(manifest.path, readable_rows(chosen)), window=window
@@ -107,6 +105,8 @@ def plan_adaptation(
     rows, teachers = [r for r in cut if r.view == view], [r for r in cut if r.view != view]
     if not rows:
         raise InputError(f"{manifest.path}: the footage of {view!r} shows no motion.")
+    moments = {row.moment for row in rows} - {None}
+    teachers = [row for row in teachers if row.moment in moments]
     if teachers:
         check_pairs(rows, teachers)
     return Plan(view, _in_decoding_order(rows), teachers)
@@ -174,9 +174,13 @@ def suggest(
 
 def with_labels(manifest: Manifest, answers: Manifest) -> Manifest:
     """The manifest, with the labels that `answers` gives to the same clips, and its other clips."""
-    given = {(row.video, row.start, row.end): row for row in answers.rows if row.label}
-    rows = [given.pop((row.video, row.start, row.end), row) for row in manifest.rows]
-    return Manifest(manifest.path, rows + list(given.values()))
+    rows = list(manifest.rows)
+    for index, row in matched(manifest, answers):
+        if index is None:
+            rows.append(row)
+        else:
+            rows[index] = row
+    return Manifest(manifest.path, rows)
 
 
 def before_adapting(run: Run, rows: Sequence[Row], runtime: Runtime) -> dict[int, int]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.progress import say
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.sync.pairs import check_pairs
-from pov_prompts.data.sync.takes import take_of_rows, take_of_videos
+from pov_prompts.data.sync.takes import recording_name, take_of_videos, takes_of_rows, unplaced
 from pov_prompts.data.sync.windows import active_windows
 from pov_prompts.data.video.opening import open_video
 from pov_prompts.data.video.timing import OVERRUN
@@ -26,6 +27,9 @@ ASSUMED_WINDOW, ASSUMED_LONG = 3.0, 30.0
 """In seconds, for a run that does not record the length of its training clips."""
 
 SHORTEST_WINDOW = 0.1
+
+VIDEO_LIST = Path("the list of videos")
+"""The path of a manifest that was made from videos given by name."""
 
 
 def window_seconds(run: Run, window: float | None = None) -> float:
@@ -65,7 +69,8 @@ def long_spans(
         if row.end is None or row.end - start > longest:
             whole = duration(row.video, row.fps)
             end = whole if row.end is None else row.end
-            if end <= whole + OVERRUN and round(min(end, whole) - start, 3) > longest:
+            # A window's own times are rounded to milliseconds, which must not make it long.
+            if end <= whole + OVERRUN and min(end, whole) - start > longest + 0.002:
                 spans[index] = start, min(end, whole)
     return spans
 
@@ -98,22 +103,47 @@ def windows_of_recordings(
                 f"{camera.row.video} has no motion that fills a window of {window:g} s."
             )
     say(f"Cut {len({row.event for row in rows}):,} windows of {window:.3g} s that show motion.")
-    return Manifest(Path("the list of videos"), rows)
+    return Manifest(VIDEO_LIST, rows)
 
 
 def windows_of_long_rows(run: Run, manifest: Manifest, *, window: float | None = None) -> Manifest:
     """Cut each row that is far longer than the run's training clips into windows that are not idle.
 
-    Windows keep their row's label. The rows of an event are synchronised and cut together.
+    Windows keep their row's label, and have its take as their `recording`. The rows of an event
+    are synchronised and cut together. Those that cannot be, and give no `start`, are left unpaired.
     """
     if not (spans := long_spans(run, manifest.rows, window)):
         return manifest
     window, groups, rows = window_seconds(run, window), defaultdict(list), []
     for index, row in enumerate(manifest.rows):
         groups[row.moment or index].append(index)
+    unpaired = []
     for indices in groups.values():
         group = [manifest.rows[index] for index in indices]
-        is_long = not spans.keys().isdisjoint(indices)
-        rows += active_windows(take_of_rows(group), window, group[0].event) if is_long else group
+        if spans.keys().isdisjoint(indices):
+            rows += group
+            continue
+        name, event = recording_name(group[0]), group[0].event
+        take, *apart = takes_of_rows([replace(row, recording=name) for row in group])
+        rows += active_windows(take, window, event)
+        for number, other in enumerate(apart, 2):
+            rows += active_windows(other, window, f"{event}#{number}")
+            unpaired.append(unplaced(other[0].row, group[0]))
     say(f"{len(spans):,} long rows of {manifest.path} were cut into windows of {window:.3g} s.")
-    return Manifest(manifest.path, rows)
+    if unpaired:
+        say(f"{len(unpaired):,} of them are left unpaired. The first: {unpaired[0]}")
+    return Manifest(manifest.path, _each_clip_once(rows))
+
+
+def _each_clip_once(rows: Sequence[Row]) -> list[Row]:
+    """Merge a window that was labelled on its own with the same window, cut from its long row."""
+    first: dict[object, int] = {}
+    kept: list[Row] = []
+    for row in rows:
+        place = first.setdefault((row.video, row.view, row.start, row.end), len(kept))
+        if place == len(kept) or bool(row.label) == bool(kept[place].label):
+            kept.append(row)
+        else:
+            window, answer = (kept[place], row) if row.label else (row, kept[place])
+            kept[place] = replace(answer, event=window.event or answer.event)
+    return kept

@@ -36,6 +36,12 @@ class Camera:
         return self.clock.shared(self.recording.end)
 
 
+def recording_name(row: Row) -> str:
+    """The row's `recording`, or else a name for the take that it shows."""
+    part = f"@{row.start:.3f}" if row.start else ""
+    return row.recording or f"{row.video.stem}-{(content_hash(row.video) or '')[:8]}{part}"
+
+
 def take_of_videos(
     videos: Mapping[str, PathLike], offsets: Sequence[float] | None = None, fps: float | None = None
 ) -> list[Camera]:
@@ -45,7 +51,7 @@ def take_of_videos(
         raise InputError("Give at least one video.")
     if offsets is not None and (len(offsets) != len(paths) or not all(map(math.isfinite, offsets))):
         raise InputError(f"Give one offset, in seconds, for each of the {len(paths)} videos.")
-    name = f"{paths[0].stem}-{(content_hash(paths[0]) or '')[:8]}"
+    name = recording_name(Row(paths[0]))
     recordings = [
         Recording(Row(path, names[view] or "", recording=name, fps=fps))
         for view, path in zip(videos, paths, strict=True)
@@ -64,13 +70,41 @@ def take_of_videos(
 
 
 def take_of_rows(rows: Sequence[Row]) -> list[Camera]:
-    """Synchronise the rows of one event. They start together, unless the footage says otherwise."""
-    recordings, take = [Recording(row) for row in rows], []
-    for recording, found in zip(recordings, synchronise(recordings), strict=True):
-        stated = Clock(recordings[0].start - recording.start)
-        camera = Camera(recording, found if found and found.cue else stated)
-        if abs(late := camera.start - recordings[0].start) > NOTICEABLE:
-            news = f"by {camera.clock.cue}, it starts {late:+.2f} s from {rows[0].name}"
-            say(camera.row.locate(f"{camera.row.name} is shifted to fit its event: {news}."))
-        take.append(camera)
+    """Synchronise the rows of one event, or raise."""
+    take, *apart = takes_of_rows(rows)
+    if apart:
+        raise InputError(unplaced(apart[0][0].row, rows[0]))
     return take
+
+
+def takes_of_rows(rows: Sequence[Row]) -> list[list[Camera]]:
+    """Synchronise the rows of one event, in as few groups as can each be put on one clock.
+
+    Where sound and motion cannot tell, rows that give a `start` are taken to start together then.
+    """
+    waiting, takes = [Recording(row) for row in rows], []
+    while waiting:
+        found = list(zip(waiting, synchronise(waiting), strict=True))
+        stated = [Camera(one, clock) for one, clock in found if clock and one.row.start is not None]
+        take, waiting = [], []
+        for recording, clock in found:
+            if clock:
+                take.append(Camera(recording, clock))
+            elif stated and recording.row.start is not None:
+                take.append(Camera(recording, Clock(stated[0].start - recording.start)))
+            else:
+                waiting.append(recording)
+        for camera in take:
+            if camera.clock.cue and abs(late := camera.start - take[0].start) > NOTICEABLE:
+                news = f"by {camera.clock.cue}, it starts {late:+.2f} s from {take[0].row.name}"
+                say(camera.row.locate(f"{camera.row.name} is shifted to fit its event: {news}."))
+        takes.append(take)
+    return takes
+
+
+def unplaced(row: Row, first: Row) -> str:
+    """Why a row cannot be put on the clock of its event's first row, and what to do."""
+    return row.locate(
+        f"neither sound nor motion tells when {row.name} starts beside {first.name}. If you know, "
+        "give each row of the event a 'start': 0 for files that start together."
+    )
