@@ -11,6 +11,7 @@ from pov_prompts.kernels import int8, machine
 from pov_prompts.kernels.cpu import fast_kernels
 from pov_prompts.kernels.int8 import Int8Layers
 from pov_prompts.runs.run import Run
+from pov_prompts.training import devices
 from pov_prompts.training.inference import infer
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.streams import side_by_side
@@ -85,7 +86,7 @@ def test_batches_run_at_once_in_order_and_a_failure_comes_through(two_threads):
 
 @pytest.mark.parametrize("prompts", [True, False])
 def test_streams_give_the_outputs_of_one(prompts, tiny_run, tiny_data, two_threads, monkeypatch):
-    monkeypatch.setattr("pov_prompts.training.inference.BATCH_PIXELS", 1)
+    monkeypatch.setitem(devices.BATCH_PIXELS, "cpu", 1)
     run, rows = Run.load(tiny_run), read_manifest(tiny_data / "test.csv").rows
     job = (run.model, run.clips(rows), run.views_of(rows), Runtime("float32", device="cpu"))
     threads = set()

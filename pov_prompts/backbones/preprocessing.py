@@ -1,7 +1,7 @@
 """What a backbone expects of its pixels."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -23,9 +23,12 @@ class Preprocessing:
         mean: Per channel, for pixels scaled to 0-1.
         std: Likewise.
         layout: The order of the backbone's input axes, `"BCTHW"` or `"BTCHW"`.
-        crop: Whether a picture of another shape loses its edges. If not, all of it is resized.
+        crop: False resizes the whole picture. True cuts out the largest centre part that has the
+            clip's shape. A share cuts out that much of its height and width: 0.875 is a resize to
+            256 and a crop to 224.
         flip: Whether training clips may be mirrored.
         seconds: The usual length of a training clip, if known.
+        rate: The frames a second that the weights were trained on, if they keep to one rate.
     """
 
     num_frames: int
@@ -33,16 +36,17 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     layout: str = "BCTHW"
-    crop: bool = False
+    crop: bool | float = False
     flip: bool = field(default=False, compare=False)
     seconds: float | None = field(default=None, compare=False)
+    rate: float | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for name, kind in (("size", int), ("mean", float), ("std", float)):
             object.__setattr__(self, name, tuple(map(kind, getattr(self, name))))
         frames, (height, width) = self.num_frames, self.size
         fits = 1 <= frames <= MAX_FRAMES and all(1 <= side <= MAX_SIDE for side in self.size)
-        if not (isinstance(frames, int) and fits and frames * height * width <= MAX_PIXELS):
+        if not (isinstance(frames, int) and fits and self.pixels <= MAX_PIXELS):
             raise InputError(
                 f"A clip may have 1 to {MAX_FRAMES} frames, sides of 1 to {MAX_SIDE} and "
                 f"{MAX_PIXELS:,} pixels in all, but got {frames} frames of {height}x{width}."
@@ -51,10 +55,22 @@ class Preprocessing:
             raise InputError("mean and std need three values each, and std must be positive.")
         if self.layout not in ("BCTHW", "BTCHW"):
             raise InputError(f"The layout must be 'BCTHW' or 'BTCHW', not {self.layout!r}.")
-        if not (isinstance(self.crop, bool) and isinstance(self.flip, bool)):
-            raise InputError("crop and flip must each be true or false.")
+        is_share = isinstance(self.crop, float) and 0.1 <= self.crop <= 1
+        if not ((is_share or isinstance(self.crop, bool)) and isinstance(self.flip, bool)):
+            raise InputError("crop and flip must each be true or false, or crop from 0.1 to 1.0.")
         if self.seconds is not None and not 0 < self.seconds < math.inf:
             raise InputError(f"A clip must last more than 0 seconds, not {self.seconds}.")
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise InputError(f"The rate must be above 0 frames a second, not {self.rate}.")
+
+    @property
+    def pixels(self) -> int:
+        """How many there are in a clip."""
+        return self.num_frames * math.prod(self.size)
+
+    def for_a_new_head(self) -> "Preprocessing":
+        """Without the crop, the rate and the mirroring, which only the old head depends on."""
+        return replace(self, crop=False, flip=False, rate=None)
 
     def __call__(self, clips: Tensor) -> Tensor:
         """Turn uint8 `[B, T, C, H, W]` clips of the right size into the backbone's input."""

@@ -8,6 +8,12 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.kernels import machine
 
 _KINDS = ("cuda", "xpu", "mps")
+BATCH_PIXELS = {"cpu": 2**19, "mps": 2**22, "cuda": 2**24, "xpu": 2**24}
+"""About how many pixels go through a model at once in inference; on a CPU, through each core.
+
+A GPU takes 20 of the default backbone's clips. A Mac takes fewer, since it swaps where a card
+would report that its memory is full.
+"""
 
 
 def available_devices() -> list[torch.device]:
@@ -47,6 +53,12 @@ def fastest_precision(device: torch.device) -> str:
         return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
     native = device.type == "cpu" and {"avx512_bf16", "amx_bf16"} & machine.FEATURES
     return "bfloat16" if native else "float32"
+
+
+def clips_per_batch(device: torch.device, pixels: int) -> int:
+    """The batch size for inference on clips that have this many pixels."""
+    most = 16 if device.type == "cpu" else 128
+    return max(1, min(most, BATCH_PIXELS[device.type] // max(1, pixels)))
 
 
 def free_bytes(device: torch.device) -> int | None:

@@ -127,7 +127,7 @@ class _Batches:
         rank, world = (runtime.rank, runtime.world) if self.objective.divisible else (0, 1)
         for epoch in range(first // self.per_epoch, self.schedule.epochs):
             generator = torch.Generator().manual_seed(derived_seed(seed, epoch))
-            order = torch.randperm(len(self.items), generator=generator)
+            order = torch.randperm(len(self.items), generator=generator, device="cpu")
             # Even batches, since a last one of a few items would make a noisy step.
             for batch in order.tensor_split(self.per_epoch)[
                 max(0, first - epoch * self.per_epoch) :
@@ -143,7 +143,7 @@ class _Batches:
         keys = (part for parts, _ in ahead for part in parts)
         with closing(feed(self.items, keys, self.runtime, collate=self.collate)) as parts:
             for _, weights in plans:
-                yield islice(parts, len(weights)), weights
+                yield map(self.runtime.to_device, islice(parts, len(weights))), weights
 
     def backward(self, number: int, scale: Callable[[Tensor], Tensor]) -> Tensor:
         """Find the gradient of step `number`, and return its loss."""

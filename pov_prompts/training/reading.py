@@ -1,19 +1,34 @@
-"""Running a model over inputs that are ready for it: a tensor of them, or a map-style data set."""
+"""The one inference loop: a model over a tensor of inputs, a data set, or a manifest's clips."""
 
+import copy
 from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.memory import is_out_of_memory
 from pov_prompts._utils.progress import track
+from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.kernels.int8 import Int8Layers
 from pov_prompts.model.prompted import PromptedModel, Reading
-from pov_prompts.training.feed import Items, feed
-from pov_prompts.training.inference import BATCH_PIXELS
+from pov_prompts.training.devices import clips_per_batch
+from pov_prompts.training.feed import Items, feed, shares_of
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.streams import side_by_side
+
+if TYPE_CHECKING:
+    from pov_prompts.data.dataset import ClipDataset
+
+_BATCHES_PER_COPY = 32  # Copying results to the CPU waits for the device, so it is done seldom.
+
+Views = str | Sequence[str | None] | None
+_Columns = dict[str, Tensor]
 
 
 @dataclass
@@ -28,6 +43,39 @@ class Chosen:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {"clip": self.clips[self.indices[index]], "index": index}
+
+
+@dataclass
+class Inputs:
+    """Item i is one normalised clip. `read` takes the uint8 clips, and normalises on the device."""
+
+    clips: "ClipDataset"
+    preprocessing: Preprocessing
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.preprocessing(self.clips[index]["clip"][None])[0]
+
+
+class _Pixels(Inputs):
+    """Item i is the clip before it is normalised, which has a quarter of the bytes."""
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.clips[index]["clip"]
+
+
+class Readings(Reading):
+    """A `Reading` of many clips.
+
+    Attributes:
+        indices: `[N]`, each row's position among the clips. It has gaps where some were skipped.
+        unprompted: `[N, K]`, the outputs of the backbone alone, if asked for.
+    """
+
+    indices: Tensor
+    unprompted: Tensor | None
 
 
 def count_items(clips: Any, name: str) -> int:
@@ -47,35 +95,151 @@ def runtime_for(model: PromptedModel, precision: str = "float32", workers: int =
     return Runtime(precision, workers, device=weight.device)
 
 
-@torch.no_grad()
 def read(
     model: PromptedModel,
     clips: Chosen,
-    view: str | Sequence[str] | None,
+    view: Views,
     runtime: Runtime,
     *,
     describe: bool = False,
-) -> Reading:
-    """One row for each clip, on the CPU and on every process. The model is left in eval mode."""
+    unprompted: bool = False,
+    skip_bad: bool = False,
+    batch_size: int | None = None,
+) -> Readings:
+    """One row for each clip, on the CPU and on every process. The model is left in eval mode.
+
+    Clips that overflow in float16 run again in float32. Any other value that is not finite is an
+    error.
+
+    Args:
+        view: One for all the clips, or one for each. None is the joint prompt.
+        describe: Also give the descriptors that a view's head reads.
+        unprompted: Also give the outputs of the backbone alone.
+        skip_bad: Leave out clips that cannot be decoded.
+        batch_size: By default, one that suits the device.
+    """
+    if not len(clips):
+        raise InputError("None of the clips can be read.")
     place(model, runtime).eval()
-    first = clips[0]["clip"]
-    if model.host.widths and not isinstance(first, Tensor):
-        raise InputError(f"Each item must be one input of the model, not a {type(first).__name__}.")
-    size = min(64, max(1, 3 * BATCH_PIXELS // first.numel())) if isinstance(first, Tensor) else 8
-    batches = torch.arange(len(clips)).split(size)[runtime.rank :: runtime.world]
-    loader = feed(clips, [[(i, 0) for i in batch.tolist()] for batch in batches], runtime)
-    results = []
-    for batch in track(loader, "reading", len(batches)) if runtime.rank == 0 else loader:
-        indices = batch["index"].tolist()
+    forward = _Forward(model, view, runtime, describe, unprompted)
+    size = batch_size or _batch_size(model, clips, runtime)
+    columns = _run(forward, clips, range(len(clips)), size, skip_bad)
+    if runtime.precision == "float16" and len(rows := _not_finite(columns)):
+        runtime.say(f"{len(rows):,} clips are not finite in float16, and run again in float32.")
+        forward.runtime = copy.copy(runtime)
+        forward.runtime.precision = "float32"
+        for name, column in _run(forward, clips, columns["indices"][rows].tolist(), size).items():
+            columns[name][rows] = column
+    if len(rows := _not_finite(columns)):
+        raise InputError(_why_not_finite(model, clips, int(columns["indices"][rows[0]])))
+    readings = Readings(columns["features"], columns["outputs"], columns.get("descriptors"))
+    readings.indices, readings.unprompted = columns["indices"], columns.get("unprompted")
+    return readings
+
+
+@dataclass
+class _Forward:
+    """Runs the model on a batch, in any thread, and leaves the results on the device."""
+
+    model: PromptedModel
+    view: Views
+    runtime: Runtime
+    describe: bool
+    unprompted: bool
+
+    def __post_init__(self) -> None:
+        self._kernels = Int8Layers() if self.runtime.int8 else nullcontext()
+        self._switch = nullcontext if self.model._prompts_on() else self.model.prompts_disabled
+
+    def __call__(self, inputs: Any, indices: list[int]) -> list[_Columns]:
+        """The columns of the batch, or of its halves if it does not fit in memory."""
+        try:
+            return [self._columns(inputs, indices)]
+        except RuntimeError as error:
+            if not (is_out_of_memory(error) and isinstance(inputs, Tensor) and len(indices) > 1):
+                raise
+        half = len(indices) // 2
+        return self(inputs[:half], indices[:half]) + self(inputs[half:], indices[half:])
+
+    def _columns(self, inputs: Any, indices: list[int]) -> _Columns:
+        model, view = self.model, self.view
         views = view if view is None or isinstance(view, str) else [view[i] for i in indices]
-        with runtime.autocast():
-            reading = model.read(batch["clip"], views, describe=describe)
-        if len(broken := (~reading.outputs.isfinite().all(1)).nonzero()):
-            number = clips.indices[indices[broken[0, 0]]]
-            raise InputError(f"The model's output for item {number} is not finite.")
-        results.append(
-            (indices[0], [part.cpu() for part in reading[: 2 + describe] if part is not None])
-        )
-    ordered = [parts for _, parts in sorted(runtime.gather(results), key=lambda pair: pair[0])]
-    features, outputs, *descriptors = (torch.cat(parts) for parts in zip(*ordered, strict=True))
-    return Reading(features, outputs, descriptors[0] if describe else None)
+        with torch.no_grad(), self.runtime.autocast(), self._kernels, self._switch():
+            features, outputs, descriptors = model.read(inputs, views, describe=self.describe)
+            columns = {"features": features, "outputs": outputs}
+            if self.describe and descriptors is not None:
+                columns["descriptors"] = descriptors
+            if self.unprompted:
+                with model.prompts_disabled():
+                    columns["unprompted"] = model.read(inputs).outputs
+        return columns | {"indices": torch.tensor(indices, device="cpu")}
+
+
+def _run(
+    forward: _Forward, clips: Chosen, positions: Sequence[int], size: int, skip_bad: bool = False
+) -> _Columns:
+    """The columns for the clips at `positions`, in ascending order, from all the processes."""
+    model, runtime, source = forward.model, forward.runtime, clips.clips
+    if isinstance(source, Inputs):
+        turns = {index: turn for turn, index in enumerate(source.clips.decoding_order())}
+        positions = sorted(positions, key=lambda position: turns[clips.indices[position]])
+        clips = Chosen(_Pixels(source.clips, source.preprocessing), clips.indices)
+    # Whole batches are shared out, so that results do not depend on the number of processes.
+    batches = [[(i, 0) for i in positions[n : n + size]] for n in range(0, len(positions), size)]
+    mine = shares_of(batches, runtime.world)[runtime.rank]
+
+    def run(batch: dict[str, Any]) -> list[_Columns]:
+        inputs = runtime.to_device(batch["clip"])
+        inputs = source.preprocessing(inputs) if isinstance(source, Inputs) else inputs
+        return forward(inputs, batch["index"].tolist())
+
+    # With few batches, cores would idle while the last ones finish; but int8 has no other threads.
+    streams = len(mine) if runtime.int8 else len(mine) // 4
+    if runtime.device.type != "cpu" or model.is_opaque:  # An unknown model may keep state.
+        streams = 1
+    loader = feed(clips, mine, runtime, skip_bad=skip_bad, any_order=True)
+    results = []
+    with closing(loader), closing(side_by_side(run, loader, streams)) as done:
+        tracked = track(done, "running the model", len(mine)) if runtime.rank == 0 else done
+        while group := [part for parts in islice(tracked, _BATCHES_PER_COPY) for part in parts]:
+            results.append(_joined(group))
+    if not (results := runtime.gather(results)):
+        raise InputError("None of the clips can be read.")
+    columns = _joined(results)
+    order = columns["indices"].argsort()
+    return {name: column[order] for name, column in columns.items()}
+
+
+def _batch_size(model: PromptedModel, clips: Chosen, runtime: Runtime) -> int:
+    if isinstance(source := clips.clips, Inputs):
+        return clips_per_batch(runtime.device, source.preprocessing.pixels)
+    if isinstance(first := source[clips.indices[0]], Tensor):
+        return clips_per_batch(runtime.device, first.numel() // 3)
+    if model.host.widths:
+        raise InputError(f"Each item must be one input of the model, not a {type(first).__name__}.")
+    return 8
+
+
+def _joined(parts: Sequence[_Columns]) -> _Columns:
+    return {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
+
+
+def _not_finite(columns: _Columns) -> Tensor:
+    """The numbers of the rows that hold a NaN or an infinity."""
+    finite = [column.isfinite().reshape(len(column), -1).all(1) for column in columns.values()]
+    return (~torch.stack(finite).all(0)).nonzero()[:, 0]
+
+
+def _why_not_finite(model: PromptedModel, clips: Chosen, position: int) -> str:
+    source, index, weights = clips.clips, clips.indices[position], model.state_dict()
+    if isinstance(item := source[index], Tensor) and not item.isfinite().all():
+        cause = "the input itself holds NaN or infinity"
+    elif name := next((n for n, p in model.named_parameters() if not p.isfinite().all()), None):
+        cause = f"the weight {name} holds NaN or infinity"
+    elif any(getattr(weight, "dtype", None) == torch.float16 for weight in weights.values()):
+        cause = "its float16 weights overflow. Convert it with model.float()"
+    else:
+        cause = "it overflows or divides by zero, though its weights are finite"
+    if isinstance(source, Inputs):
+        return source.clips.rows[index].locate(f"the model's output is not finite: {cause}.")
+    return f"The model's output for item {index} is not finite: {cause}."

@@ -92,9 +92,11 @@ class Runtime:
 
     def to_device(self, batch: Any) -> Any:
         """Move a tensor, or those in any nest of dictionaries, lists and tuples."""
+        if isinstance(batch, Tensor) and batch.is_cpu and self.device.type == "cuda":
+            # From pinned memory, the copy does not wait for the work that the device has queued.
+            return batch.contiguous().pin_memory().to(self.device, non_blocking=True)
         if hasattr(batch, "to"):
-            quick = isinstance(batch, Tensor) and self.device.type == "cuda"
-            return batch.to(self.device, non_blocking=True) if quick else batch.to(self.device)
+            return batch.to(self.device)
         if isinstance(batch, Mapping):
             return {key: self.to_device(value) for key, value in batch.items()}
         if isinstance(batch, list | tuple):
