@@ -16,6 +16,8 @@ from pov_prompts.backbones.weights.names import named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 
 KINETICS_STATISTICS = ((0.45,) * 3, (0.225,) * 3)
+KINETICS_CROP = 224 / 256
+"""Kinetics models are scored on the centre 224 pixels of a picture whose shorter side is 256."""
 MAX_CLIP_TOKENS = 2**15
 MAX_POOLED_TOKENS = 2**18
 """An MViT may start with more, since it pools its keys."""

@@ -1,5 +1,6 @@
-"""The pixel statistics that a transformers processor's files state."""
+"""The pixel statistics and the crop that a transformers processor's files state."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from pov_prompts._utils.files import read_json
 from pov_prompts._utils.hub import Source
 
 _FILES = ("video_preprocessor_config.json", "preprocessor_config.json", "processor_config.json")
+_MALFORMED = (ArithmeticError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 def _effect(settings: dict[str, Any]) -> tuple[list[float], list[float]]:
@@ -29,16 +31,37 @@ def _effect(settings: dict[str, Any]) -> tuple[list[float], list[float]]:
     return ((mean + offset) / scale).tolist(), (std / scale).tolist()
 
 
-def statistics_of(source: Source) -> tuple[list[float], list[float]]:
-    """The processor's whole effect on pixels, as a mean and std for pixels scaled to 0-1."""
+def _processors(source: Source) -> Iterator[Any]:
+    """The settings in each of the source's processor files."""
     for name in _FILES:
         try:
             path = source.file(name)
         except InputError:
             continue
         stated = read_json(path)
-        with suppress(AttributeError, KeyError, RuntimeError, TypeError, ValueError):
-            return _effect(stated.get("video_processor") or stated.get("image_processor") or stated)
+        yield stated.get("video_processor") or stated.get("image_processor") or stated
+
+
+def _shorter_side(size: Any) -> int:
+    return min(filter(None, size.values())) if isinstance(size, dict) else size
+
+
+def crop_of(source: Source) -> bool | float:
+    """The processor's centre crop, as `Preprocessing.crop`."""
+    for settings in _processors(source):
+        with suppress(*_MALFORMED):
+            if not settings.get("do_center_crop", True):
+                return False
+            share = _shorter_side(settings["crop_size"]) / _shorter_side(settings["size"])
+            return share if 0.1 <= share < 1 else True
+    return False
+
+
+def statistics_of(source: Source) -> tuple[list[float], list[float]]:
+    """The processor's whole effect on pixels, as a mean and std for pixels scaled to 0-1."""
+    for settings in _processors(source):
+        with suppress(*_MALFORMED):
+            return _effect(settings)
     raise InputError(
         f"{source.location} does not say how its pixels are normalised. Pass mean= and std= "
         "(--mean and --std), for pixels scaled to 0-1."

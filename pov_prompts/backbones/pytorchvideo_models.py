@@ -1,17 +1,19 @@
 """pytorchvideo's Kinetics MViTs."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts.backbones.family import KINETICS_STATISTICS, Built, resize_parameter
+from pov_prompts.backbones.family import KINETICS_CROP, KINETICS_STATISTICS, Built, resize_parameter
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.backbones.weights.install import copy_tensors
 from pov_prompts.backbones.weights.names import named_weights
 from pov_prompts.hosts.pooling.host import grid_after
 
-FRAMES = {"mvit_base_16x4": 16, "mvit_base_32x3": 32}
+SAMPLING = {"mvit_base_16x4": (16, 30 / 4), "mvit_base_32x3": (32, 30 / 3)}
+"""The frames in a clip, and their rate."""
 
 
 def _resize(model: Any, shape: tuple[int, int, int]) -> None:
@@ -26,12 +28,13 @@ def _resize(model: Any, shape: tuple[int, int, int]) -> None:
 def build(name: str, pretrained: bool) -> Built:
     from pytorchvideo.models.hub import vision_transformers as hub
 
-    if name not in FRAMES:
-        raise InputError(f"Unknown pytorchvideo model {name!r}. Choose from {listed(FRAMES)}.")
-    model = getattr(hub, name)()
+    if name not in SAMPLING:
+        raise InputError(f"Unknown pytorchvideo model {name!r}. Choose from {listed(SAMPLING)}.")
+    model, (frames, rate) = getattr(hub, name)(), SAMPLING[name]
+    preprocessing = Preprocessing(frames, (224, 224), *KINETICS_STATISTICS)
     if pretrained:  # The library's own loader would run the file's pickled code.
         url = hub.checkpoint_paths[name]
         saved = torch.hub.load_state_dict_from_url(url, map_location="cpu", weights_only=True)
         copy_tensors(named_weights(model), saved["model_state"], complete=True)
-    preprocessing = Preprocessing(FRAMES[name], (224, 224), *KINETICS_STATISTICS)
+        preprocessing = replace(preprocessing, crop=KINETICS_CROP, rate=rate)
     return Built(model, f"pytorchvideo/{name}", preprocessing, _resize)

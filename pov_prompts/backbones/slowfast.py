@@ -50,4 +50,5 @@ def read(path: Path) -> Built:
         install(built.model, tensors, complete=True)
     except InputError as error:
         raise InputError(f"{path} is not an MViTv2-S for 16 frames of 224x224. {error}") from error
+    built.preprocessing = torchvision_models.AS_TRAINED
     return built

@@ -3,11 +3,12 @@
 from typing import Any
 
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts.backbones.family import KINETICS_STATISTICS, Built, resize_parameter
+from pov_prompts.backbones.family import KINETICS_CROP, KINETICS_STATISTICS, Built, resize_parameter
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.hosts.pooling.host import grid_after
 
 NAMES = ("mvit_v2_s", "mvit_v1_b")
+AS_TRAINED = Preprocessing(16, (224, 224), *KINETICS_STATISTICS, crop=KINETICS_CROP, rate=7.5)
 
 
 def _resize(model: Any, shape: tuple[int, int, int]) -> None:
@@ -28,7 +29,7 @@ def build(name: str, pretrained: bool) -> Built:
         weights = get_model_weights(name).KINETICS400_V1
         model.load_state_dict(weights.get_state_dict(weights_only=True, check_hash=True))
         classes = list(weights.meta["categories"])
-    preprocessing = Preprocessing(16, (224, 224), *KINETICS_STATISTICS)
+    preprocessing = AS_TRAINED if pretrained else AS_TRAINED.for_a_new_head()
     return Built(model, f"torchvision/{name}", preprocessing, _resize, classes)
 
 

@@ -1,6 +1,7 @@
 """transformers' video models, and its image towers run frame by frame."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from pov_prompts._utils.hub import Source
 from pov_prompts.backbones.family import Built
 from pov_prompts.backbones.framewise import framewise
 from pov_prompts.backbones.preprocessing import Preprocessing
-from pov_prompts.backbones.processors import statistics_of
+from pov_prompts.backbones.processors import crop_of, statistics_of
 from pov_prompts.backbones.transformers_sizes import resize
 from pov_prompts.hosts import host_of
 
@@ -139,4 +140,7 @@ def read(source: Source, model_type: str, statistics: tuple[Any, Any] | None) ->
     reads_a_patch = classes is None and not getattr(model.config, "use_mean_pooling", True)
     if reads_a_patch or "pooler.query_tokens" in absent:
         model.config.mean_feature = True
-    return _built(model, statistics, classes)
+    built = _built(model, statistics, classes)
+    if classes:
+        built.preprocessing = replace(built.preprocessing, crop=crop_of(source))
+    return built

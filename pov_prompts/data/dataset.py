@@ -35,6 +35,9 @@ class ClipDataset(Dataset):
     Args:
         size: Height and width.
         crop: Keep the picture's shape and cut off what does not fit, in place of resizing it whole.
+            It may be a share, as in `Preprocessing`.
+        rate: The fewest frames a second. A row that is too long for that gives its middle, or with
+            augmentation any part.
         augmentation: Without it, frames come from the middle of each part and the picture is
             centred. With it, both are drawn from torch's global generator.
         boxes: Add `"boxes": float32 [T, 3, 4]`: x1, y1, x2, y2 in the clip's pixels for the left
@@ -49,7 +52,8 @@ class ClipDataset(Dataset):
         num_frames: int,
         size: Size,
         *,
-        crop: bool = False,
+        crop: bool | float = False,
+        rate: float | None = None,
         augmentation: Augmentation | None = None,
         boxes: bool = False,
         cache_bytes: int = CACHE_BYTES,
@@ -57,6 +61,7 @@ class ClipDataset(Dataset):
         _check_shape(num_frames, size)
         self.rows, self.num_frames, self.size = list(rows), num_frames, (size[0], size[1])
         self.crop, self.augmentation, self.boxes = crop, augmentation, boxes
+        self._longest = num_frames / rate if rate else math.inf
         self._cache = SegmentCache(len(self.rows), cache_bytes)
         self._videos = LastVideo()
 
@@ -67,13 +72,13 @@ class ClipDataset(Dataset):
         index = range(len(self.rows))[index]
         row = self.rows[index]
         if self.augmentation:
-            positions = torch.rand(self.num_frames).numpy()
+            positions = torch.rand(self.num_frames, device="cpu").numpy()
             transform = self.augmentation.draw(crop=self.crop)
         else:
             positions, transform = np.full(self.num_frames, 0.5), Transform(self.crop)
         try:
             segment = self._segment(index, positions)
-            chosen = on_screen(segment.timestamps, sample_times(*segment.span, positions))
+            chosen = on_screen(segment.timestamps, self._times_in(segment.span, positions))
             frames = segment.frames[chosen]
             item = {"clip": transform.clip(frames, self.size), "index": index}
             if self.boxes:
@@ -89,6 +94,13 @@ class ClipDataset(Dataset):
         """The indices by file and time. Read in this order, a file is decoded once for them all."""
         places = [(str(row.video), row.start or 0) for row in self.rows]
         return sorted(range(len(places)), key=places.__getitem__)
+
+    def _times_in(self, span: tuple[float, float], positions: np.ndarray) -> np.ndarray:
+        start, end = span
+        if (spare := end - start - self._longest) > 0:  # The first position also places the part.
+            start += spare * float(positions[0])
+            end = start + self._longest
+        return sample_times(start, end, positions)
 
     def _segment(self, index: int, positions: np.ndarray) -> Segment:
         """The frames at `positions`, and all that later draws could need if the cache has room."""
@@ -108,7 +120,7 @@ class ClipDataset(Dataset):
                 frames = list(islice(video.frames_between(start, end, size), room + 1))
                 keep = len(frames) <= room
             if not (frames and keep):
-                frames = list(video.frames_at(sample_times(start, end, positions).tolist(), size))
+                frames = list(video.frames_at(self._times_in(span, positions).tolist(), size))
         timestamps, pixels = zip(*frames, strict=True)
         segment = Segment(np.stack(pixels), np.array(timestamps), span)
         if keep and version is not None:
@@ -123,7 +135,7 @@ class ClipDataset(Dataset):
         folder = FrameFolder(row.video, row.fps)
         span = folder.span(row.start, row.end)
         if not self.augmentation:
-            return folder.stamp(sample_times(*span, positions).tolist())
+            return folder.stamp(self._times_in(span, positions).tolist())
         times = folder.times_between(*span)
         return folder.stamp(times) if len(times) <= MOST_PICTURES * self.num_frames else None
 
@@ -136,7 +148,7 @@ def sliding_clips(
     stride: float,
     *,
     fps: float | None = None,
-    crop: bool = False,
+    crop: bool | float = False,
 ) -> Iterator[tuple[float, Tensor]]:
     """Yield the centre time and uint8 `[T, 3, H, W]` clip of each window, decoding the video once.
 

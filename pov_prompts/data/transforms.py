@@ -50,12 +50,12 @@ class Augmentation:
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"{name} is {value}, but must be from {low} to {high}.")
 
-    def draw(self, *, crop: bool = False) -> "Transform":
+    def draw(self, *, crop: bool | float = False) -> "Transform":
         """Draw one clip's changes from torch's global generator."""
-        area, x, y, flip, turn, squash, warp, close_up = torch.rand(8).tolist()
+        area, x, y, flip, turn, squash, warp, close_up = torch.rand(8, device="cpu").tolist()
         warped = warp < self.warp_share
         return Transform(
-            crop=crop,
+            crop=bool(crop),  # A share is for the centre crop. Here the area is drawn.
             close_up=close_up < self.close_up_share,
             area=1 - (1 - self.min_scale) * area,
             position=(x, y),
@@ -84,8 +84,9 @@ class Transform:
     """Resize, flip, squash and turn, in that order. By default the picture just fills the clip.
 
     Attributes:
-        crop: Cut out a part that has the clip's shape. Otherwise all of the picture stays in sight,
-            and its border pixels fill the rest of the clip.
+        crop: Cut out a part that has the clip's shape: the largest, or this share of its height and
+            width. Otherwise all of the picture stays in sight, and its border pixels fill the rest
+            of the clip.
         close_up: Cut out a part that has the picture's own shape. A clip that is turned or squashed
             is always one: a model could tell it by its shrinking, and would then take no real
             camera for one.
@@ -93,7 +94,7 @@ class Transform:
         position: Where the picture or the crop lies, from (0, 0) at the top left to (1, 1).
     """
 
-    crop: bool = False
+    crop: bool | float = False
     area: float = 1.0
     position: tuple[float, float] = (0.5, 0.5)
     flip: bool = False
@@ -141,7 +142,7 @@ class Transform:
         if self.crop or self.close_up or self._is_warped:
             shape = size if self.crop else (source[0], source[1])
             scale = min(source[0] / shape[0], source[1] / shape[1]) * math.sqrt(self.area)
-            height, width = _scaled(shape, scale)
+            height, width = _scaled(shape, scale * (self.crop or 1))
             top, left = round((source[0] - height) * y), round((source[1] - width) * x)
             return _Layout((top, left, height, width), size, np.zeros(2))
         resized = _scaled(size, math.sqrt(self.area))
@@ -167,12 +168,12 @@ class Transform:
         return planes.view(*clip.shape[:2], *size)
 
 
-def decoding_size(source: Size, size: Size, *, crop: bool, min_scale: float = 1.0) -> Size:
+def decoding_size(source: Size, size: Size, *, crop: bool | float, min_scale: float = 1.0) -> Size:
     """The smallest size to decode at that loses no detail of a clip of `size`."""
     if not crop:
         height, width = _scaled(size, min_scale**-0.5)
         return min(source[0], height), min(source[1], width)
-    scale = max(size[0] / source[0], size[1] / source[1]) / math.sqrt(min_scale)
+    scale = max(size[0] / source[0], size[1] / source[1]) / min(crop, math.sqrt(min_scale))
     return _scaled(source, min(1.0, scale))
 
 

@@ -112,11 +112,12 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
         raise InputError(f"{source.path} has only the label {labels[0]!r}. Training needs two.")
     if not keeps_head:
         new_classifier(host_of(backbone), len(labels))
+        preprocessing = preprocessing.for_a_new_head()
+    rate = preprocessing.rate
     preprocessing = replace(
         preprocessing,
-        crop=preprocessing.crop and keeps_head,  # A head that is kept has only seen crops.
-        flip=preprocessing.flip and keeps_head if settings.flip is None else settings.flip,
-        seconds=median_seconds(source.rows),
+        flip=preprocessing.flip if settings.flip is None else settings.flip,
+        seconds=preprocessing.num_frames / rate if rate else median_seconds(source.rows),
     )
 
     masks = None
