@@ -23,7 +23,7 @@ from pov_prompts.adaptation import published, targets
 from pov_prompts.adaptation.closed_form import beats_chance, stacked
 from pov_prompts.adaptation.distillation import default_rank
 from pov_prompts.adaptation.suggest import facility_location
-from pov_prompts.method.heads import MAX_INPUTS, ViewHead
+from pov_prompts.method.corrections import MAX_INPUTS, ViewHead
 from pov_prompts.training import ridge
 from pov_prompts.training.runtime import Runtime
 from tests.hosts import assert_equal, build, wrapped
@@ -67,7 +67,7 @@ def test_teachers_add_a_camera_and_change_no_other(model, tmp_path):
     assert result.applied and result.kept == "head" and result.before == 0 and result.after == 1
     assert top1(model, "wrist", True) == 1 and not result.missing_classes
     assert torch.equal(model(clips, ["left", "right", None, "left"] * 2), before)
-    assert [p.requires_grad for p in model.parameters()] == flags
+    assert [p.requires_grad for p in model.parameters()][: len(flags)] == flags
     assert torch.equal(torch.get_rng_state(), state) and "100% after" in str(result)
     model.save_pretrained(tmp_path)
     assert top1(load_view_prompts(build("timm_vit")[0], tmp_path), "wrist", True) == 1
@@ -115,7 +115,7 @@ def test_a_few_later_labels_do_not_cost_a_view_what_many_clips_taught_it(model):
     few = each(3, classes=2)
     adapt(model, "wrist", film(few, 3, True), labels=dict(enumerate(few)))
     assert top1(model, "wrist", True) == 1
-    assert model.view_prompts.head_of("wrist").support.item() == pytest.approx(32)
+    assert model.view_prompts["wrist"].head.support.item() == pytest.approx(32)
 
 
 def test_a_dataset_in_many_parts_with_a_teacher_that_missed_some_moments(model, monkeypatch):
@@ -136,12 +136,12 @@ def test_refining_is_kept_only_if_it_wins_on_held_out_clips(model):
     untouched, before = copy.deepcopy(model), model(PICTURES[0], "left")
     result = adapt(model, "wrist", **footage, epochs=6, learning_rate=1e-2)
     assert result.kept == "refined" and result.checked == 8 and top1(model, "wrist", True) == 1
-    assert model.view_prompts.owners == ["wrist"] and torch.equal(
+    assert list(model.view_prompts.ranks) == ["wrist"] and torch.equal(
         model(PICTURES[0], "left"), before
     )
 
     result = adapt(untouched, "side", film(each(4), 1), teachers=footage["teachers"], epochs=1)
-    assert not result.applied and untouched.view_prompts.updates is None
+    assert not result.applied and not untouched.view_prompts.ranks
     assert_equal(untouched(PICTURES[0], "side"), untouched(PICTURES[0]))
 
 
@@ -212,9 +212,7 @@ def test_a_view_with_100_classes_fits_in_4_mb(tmp_path):
     clips = PICTURES[0]
     model.add_view("b", rank=default_rank(model))
     assert model.read(clips, describe=True).descriptors.shape[1] <= MAX_INPUTS
-    model.view_prompts.set_head(
-        "b", ViewHead(torch.ones(100, MAX_INPUTS), torch.ones(100), torch.ones(()))
-    )
+    model.view_prompts["b"].head = ViewHead(torch.ones(100, MAX_INPUTS), torch.ones(100), 1)
     model.save_pretrained(tmp_path)
     assert 3.5e6 < (tmp_path / "adapter_model.safetensors").stat().st_size < 4e6
 

@@ -19,10 +19,11 @@ from pov_prompts import (
     wrap_with_view_prompts,
 )
 from pov_prompts._utils.files import new_file
-from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.corrections import ViewHead
 from tests.hosts import HOSTS, VIEWS, assert_differs, assert_equal, build, wrapped
 
 TENSORS = "adapter_model.safetensors"
+HEAD = {"top": ["head"]}
 STORED = Path(__file__).parent / "stored"
 
 
@@ -58,8 +59,8 @@ def test_only_the_prompts_are_saved_and_they_come_back(name, tmp_path):
 def test_any_adapter_round_trips(tmp_path_factory, rank, **options):
     model, clips = wrapped(**options)
     model.add_view("added later", rank=rank)
-    for tensor in model.view_prompts.owned_by("added later"):
-        tensor.normal_()
+    for parameter in model.view_prompts["added later"].parameters():
+        parameter.data.normal_()
     folder = tmp_path_factory.mktemp("adapter")
     model.save_pretrained(folder)
     loaded = load_view_prompts(build()[0], folder)
@@ -110,7 +111,7 @@ def test_the_base_check_survives_a_cast(saved, dtype):
         load_view_prompts(build(seed=1)[0].to(dtype), saved)
 
 
-@pytest.mark.parametrize("key", ["views.tokens.1", "backbone.head.1.bias"])
+@pytest.mark.parametrize("key", ["views.by_id.0.tokens.1", "backbone.head.1.bias"])
 def test_a_renamed_key_is_named_and_nothing_changes(saved, key):
     tensors = load_file(saved / TENSORS)
     tensors[f"{key}x"] = tensors.pop(key)
@@ -151,7 +152,7 @@ def test_an_adapter_of_format_3_gives_the_logits_that_it_gave_then():
     """A head is only as stable as the descriptor that it reads."""
     host, clips = stored_host()
     model = load_view_prompts(host, STORED / "adapter-v3")
-    assert model.view_prompts.head_of("head").support == 12
+    assert model.view_prompts["head"].head.support == 12
     expected = [[-0.0543, 0.1717, 0.0436], [0.1491, -0.1817, -0.866], [-0.0505, 0.1742, 0.0273]]
     assert_equal(model(clips, ["top", "head", None]), torch.tensor(expected), 1e-3)
 
@@ -171,8 +172,8 @@ def test_a_run_of_format_2_keeps_its_bottleneck_and_warm_start(tmp_path):
     ]
     for model in (run.model, load_pretrained(tmp_path)):
         assert model.preprocessing.crop and not model.preprocessing.flip
-        model.add_view("d", rank=48)
-        assert model.view_prompts.start_warm("d", 1.0)
+        model.add_view("d")
+        model.view_prompts["d"].bottleneck = model.view_prompts.starter
         logits = model(model.preprocessing(pixels)[[0] * 4], ["a", "c", None, "d"])
         assert_equal(logits, torch.tensor(expected), 1e-4)
 
@@ -180,35 +181,40 @@ def test_a_run_of_format_2_keeps_its_bottleneck_and_warm_start(tmp_path):
 def add_head(model, clips, view):
     _, outputs, descriptors = model.read(clips, describe=True)
     weight = torch.randn(outputs.shape[1], descriptors.shape[1]) / 20
-    model.view_prompts.set_head(view, ViewHead(weight, weight[:, 0], torch.tensor(0.5)))
+    model.view_prompts[view].head = ViewHead(weight, weight[:, 0], torch.tensor(0.5))
 
 
 @pytest.mark.parametrize(
-    ("head_views", "tensors", "message"),
+    ("parts", "tensors", "message"),
     [
-        (["nobody"], {}, "head_views must be some of the views"),
-        (["top", "top"], {}, "each named once"),
-        ("top", {}, "head_views must be list"),
-        (["top", "side"], {}, "head of 'side' is unusable. It needs 'weight'"),
-        ([], {}, "Not in the model: 'views.heads.0.bias'"),
-        (["top"], {"extra": torch.ones(1)}, "'extra'"),
-        (["top"], {"gain": torch.ones(2)}, "one gain"),
-        (["top"], {"bias": torch.ones(4)}, "a bias for each row"),
-        (["top"], {"bias": torch.ones(5).long()}, "floating-point"),
-        (["top"], {"bias": torch.full([5], torch.inf)}, "not finite"),
-        (["top"], {"weight": torch.ones(5, 9000)}, "limit of 7,200"),
-        (["top"], {"weight": torch.ones(5, 7)}, "maps 7 features"),
-        (["top"], {"weight": torch.ones(1, 7), "bias": torch.ones(1)}, "to 1 outputs"),
+        ({"nobody": ["head"]}, {}, "parts must be some of the views"),
+        ({"top": ["forward"]}, {}, "must be among"),
+        ("top", {}, "parts must be dict"),
+        ({"top": ["head"], "side": ["head"]}, {}, "head of 'side' is unusable. It needs 'weight'"),
+        ({}, {}, "Not in the model: 'views.by_id.2.head.bias'"),
+        (HEAD, {"head.extra": torch.ones(1)}, "'extra'"),
+        (HEAD, {"head.gain": torch.ones(2)}, r"gain has shape \[2\], not \[\]"),
+        (HEAD, {"head.bias": torch.ones(4)}, r"bias has shape \[4\], not \[5\]"),
+        (HEAD, {"head.bias": torch.ones(5).long()}, "floating-point"),
+        (HEAD, {"head.bias": torch.full([5], torch.inf)}, "not finite"),
+        (HEAD, {"head.weight": torch.ones(5, 9000)}, "limit of 7,200"),
+        (HEAD, {"head.weight": torch.ones(5, 7)}, "for 7 descriptor values"),
+        (HEAD, {"head.weight": torch.ones(1, 7), "head.bias": torch.ones(1)}, "for 1 outputs"),
+        (
+            {"top": ["head", "statistics"]},
+            {"statistics.mean": torch.ones(3), "statistics.deviation": torch.ones(3)},
+            "for 3 features",
+        ),
     ],
 )
-def test_a_strangers_head_is_refused_at_loading(tmp_path, head_views, tensors, message):
+def test_a_strangers_head_is_refused_at_loading(tmp_path, parts, tensors, message):
     model, clips = wrapped()
     add_head(model, clips, "top")
     model.save_pretrained(tmp_path)
     config, stored = tmp_path / "config.json", load_file(tmp_path / TENSORS)
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"head_views": head_views}))
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"parts": parts}))
     stored = {name: tensor.clone() for name, tensor in stored.items()}
-    save_file(stored | {f"views.heads.0.{n}": t for n, t in tensors.items()}, tmp_path / TENSORS)
+    save_file(stored | {f"views.by_id.2.{n}": t for n, t in tensors.items()}, tmp_path / TENSORS)
     with pytest.raises(InputError, match=message):
         load_view_prompts(build()[0], tmp_path)
 
@@ -221,7 +227,7 @@ def test_loading_into_a_wrapped_model_raises(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 4}, "Upgrade"),
+        ({"format_version": 99}, "Upgrade"),
         ({"starter_rank": 10**9}, "more prompts than"),
         ({"starter_rank": -1}, "starter_rank"),
         ({"views": "abc"}, "views"),
@@ -232,7 +238,7 @@ def test_loading_into_a_wrapped_model_raises(saved):
         ({"model_type": "pov-prompts-temporal"}, "temporal predict"),
         ({"num_tokens": 10**9}, "more prompts than"),
         ({"layers": [0, 1, 99]}, "level"),
-        ({"update_views": ["top"], "update_rank": 10**9}, "more prompts than"),
+        ({"ranks": {"top": 10**9}}, "more prompts than"),
         ({"dropout": 7}, "dropout"),
         ({"sources": ["nobody"]}, "sources"),
         ({"mask_size": 10**6, "mask_kind": "hard"}, "size"),
@@ -282,8 +288,8 @@ def test_a_failed_save_keeps_the_earlier_adapter(saved, values):
     before, model = contents(saved), wrapped()[0]
     with pytest.raises(InputError, match="already exists"):
         model.save_pretrained(saved)
-    model.view_prompts.tokens["1"].data = values
-    with pytest.raises(InputError, match=r"views\.tokens\.1"):
+    model.view_prompts[0].tokens["1"].data = values
+    with pytest.raises(InputError, match=r"views\.by_id\.0\.tokens\.1"):
         model.save_pretrained(saved, overwrite=True)
     assert contents(saved) == before
 
@@ -300,7 +306,9 @@ def test_several_adapters_share_one_backbone_without_touching_each_other(tmp_pat
     adapters = nn.ModuleDict({name: load_view_prompts(host, tmp_path / name) for name in expected})
     for name, output in expected.items():
         assert_equal(adapters[name](clips), output)
-        assert adapters[name].backbone.conv_proj.weight is host.conv_proj.weight
+        assert (
+            adapters[name].backbone.conv_proj.weight.data_ptr() == host.conv_proj.weight.data_ptr()
+        )
     assert_differs(expected["lab"], expected["plain"])
 
 
@@ -308,12 +316,12 @@ def test_the_views_of_adapters_merge(tmp_path, saved):
     first, clips = wrapped(views=["a", "b"])
     second = wrap_with_view_prompts(build()[0], ["c"])
     second.add_view("d", rank=2)
-    nn.init.normal_(second.view_prompts.updates.up[0])
+    nn.init.normal_(second.view_prompts["d"].bottleneck.up[0])
     add_head(first, clips, "b")
     add_head(second, clips, "d")
     clash = wrapped(views=["a", "b"])[0]
     add_head(clash, clips, "b")
-    clash.view_prompts.head_of("b").gain += 1
+    clash.view_prompts["b"].head.gain += 1
     summed = wrap_with_view_prompts(build()[0], ["e"], joint="sum")
     for name, model in {"first": first, "second": second, "clash": clash, "sum": summed}.items():
         model.save_pretrained(tmp_path / name)
@@ -336,7 +344,25 @@ def test_the_card_says_what_views_own(tmp_path):
     model.save_pretrained(tmp_path)
     card = (tmp_path / "README.md").read_text()
     assert "no prompts" in card and "tokens" not in card
-    assert "rank 2 before each layer: wrist" in card and "corrects the output: top" in card
+    assert "| wrist | added | a bottleneck adapter of rank 2 |" in card
+    assert "| top | source | a linear head" in card and "| side | source | nothing |" in card
+
+
+def test_the_card_says_whose_tokens_were_trained(tmp_path):
+    def card(model):
+        model.save_pretrained(tmp_path, overwrite=True)
+        return (tmp_path / "README.md").read_text()
+
+    host, clips = stored_host()
+    model = wrap_with_view_prompts(host, ["a", "b"])
+    assert card(model).count("untrained tokens") == 2 and "prompt-tuning" not in card(model)
+    model(clips, "b").square().sum().backward()
+    torch.optim.AdamW(model.parameters(), 1e-3).step()
+    model.add_view("c")
+    for text in (card(model), card(load_view_prompts(host, tmp_path))):
+        assert "| b | source | trained tokens |" in text and "prompt-tuning" in text
+        assert "| a | source | untrained tokens |" in text and "added | untrained" in text
+    assert "| top | source | tokens |" in card(load_view_prompts(host, STORED / "adapter-v3"))
 
 
 def test_names_stay_text_on_the_card(tmp_path):

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from pov_prompts import InputError, load_backbone, wrap_with_view_prompts
+from pov_prompts.method.corrections import Alignment
 from pov_prompts.model.export import export_onnx
 from tests.hosts import assert_equal, wrapped
 from tests.test_opaque import Then, first, give_head, make
@@ -21,7 +22,8 @@ def run(path, **inputs):
 def test_a_view_with_a_bottleneck_and_a_head(tmp_path):
     model, clips = wrapped("timm_vit", level="model")
     model.add_view("wrist", rank=2)
-    nn.init.normal_(model.view_prompts.updates.up[0])
+    nn.init.normal_(model.view_prompts["wrist"].bottleneck.up[0])
+    model.view_prompts["wrist"].alignment = Alignment(torch.rand(32), torch.randn(32))
     expected = give_head(model, clips, "wrist")
     export_onnx(model.train(), tmp_path / "a.onnx", "wrist")
     assert model.training

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from pov_prompts import load_backbone, load_pretrained, load_view_prompts, wrap_with_view_prompts
-from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.pooling import describe_layer, folded
 from tests.hosts import HOSTS, assert_differs, assert_equal, build, tensor_of, wrapped
 
@@ -13,7 +13,7 @@ from tests.hosts import HOSTS, assert_differs, assert_equal, build, tensor_of, w
 def with_head(model, clips, view="side"):
     _, outputs, descriptors = model.read(clips, view, describe=True)
     weight, bias = torch.randn(outputs.shape[1], descriptors.shape[1]) / 20, outputs[0].detach()
-    model.view_prompts.set_head(view, ViewHead(weight, bias, torch.tensor(0.5)))
+    model.view_prompts[view].head = ViewHead(weight, bias, torch.tensor(0.5))
     return 0.5 * outputs + descriptors @ weight.T + bias
 
 
@@ -55,7 +55,7 @@ def test_a_head_corrects_its_own_view_alone_and_is_saved(name, tmp_path):
     model.save_pretrained(tmp_path)
     assert_equal(load_view_prompts(build(name)[0], tmp_path)(clips, "wrist"), expected, 1e-4)
     model.drop_view("wrist")
-    assert not len(model.view_prompts.heads)
+    assert not model.view_prompts.parts
 
 
 def test_a_transformers_loss_follows_the_head():

@@ -1,4 +1,5 @@
 import math
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -11,7 +12,7 @@ from pov_prompts import (
     information_maximization_loss,
     view_tuning_loss,
 )
-from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.corrections import ViewHead
 from tests.hosts import VIEWS, assert_equal, wrapped
 
 LABELS = torch.tensor([0, 3, 1])
@@ -53,8 +54,8 @@ def test_a_drawn_term_is_unbiased(cross_view, batch):
 def test_identical_prompts_have_no_cross_view_term_under_dropout(cross_view):
     model, clips = wrapped("timm_vit", dropout=0.5)
     model.train().token_dropout = 0.5
-    for tokens in model.view_prompts.parameters():
-        tokens.data[:] = tokens.data[0].clone()
+    for view in VIEWS:
+        model.view_prompts[view] = deepcopy(model.view_prompts[0])
     losses = []
     for weight in (1, 1000):
         torch.manual_seed(0)
@@ -69,7 +70,7 @@ def test_added_views_and_views_with_heads_stay_out_of_the_cross_view_term():
     model.add_view("wrist")
     inputs = model.read(clips, describe=True).descriptors.shape[1]
     head = ViewHead(torch.randn(5, inputs) / 20, torch.zeros(5), torch.tensor(0.5))
-    model.view_prompts.set_head("top", head)
+    model.view_prompts["top"].head = head
     views = ["wrist", "front", "top"]
     divergence = cross_view_loss(model(clips[1:2], "front"), model(clips[1:2], "side")) / 3
     expected = F.cross_entropy(model(clips, views), LABELS) + 50 * divergence

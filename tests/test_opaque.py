@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from pov_prompts import InputError, load_view_prompts, view_tuning_loss, wrap_with_view_prompts
 from pov_prompts.backbones.weights.install import count_classes
-from pov_prompts.method.heads import MAX_INPUTS, ViewHead
+from pov_prompts.method.corrections import MAX_INPUTS, ViewHead
 from pov_prompts.method.outputs import main_tensor
 from tests.hosts import assert_differs, assert_equal, build
 
@@ -107,7 +107,7 @@ def give_head(model, inputs, view):
     """Returns the outputs that it should then give."""
     _, outputs, descriptors = model.read(inputs, view, describe=True)
     weight, bias = torch.randn(outputs.shape[1], descriptors.shape[1]) / 50, outputs[0].detach()
-    model.view_prompts.set_head(view, ViewHead(weight, bias, torch.tensor(0.5)))
+    model.view_prompts[view].head = ViewHead(weight, bias, torch.tensor(0.5))
     return 0.5 * outputs + descriptors @ weight.T + bias
 
 

@@ -64,7 +64,7 @@ def test_outputs_and_gradients_are_its_own(name):
     assert_equal(found, expected)
     ours, theirs = (torch.autograd.grad(y[:, 0].sum(), weights) for y in (found, host([clips])))
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=2e-4)
-    torch.nn.init.normal_(model.view_prompts.tokens["3"])
+    torch.nn.init.normal_(model.view_prompts["a"].tokens["3"])
     assert list(model.view_prompts.widths) == [0, 1, 3]
     assert_differs(model(clips, "a"), model(clips, "b"))
     assert_equal(model([clips], ["a", "b"])[1:], model(clips[1:], "b"))

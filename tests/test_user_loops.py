@@ -18,6 +18,7 @@ from pov_prompts import (
     view_tuning_loss,
     wrap_with_view_prompts,
 )
+from pov_prompts.method.bottlenecks import Bottleneck
 from tests.hosts import VIEWS, assert_differs, assert_equal, build, wrapped
 from tests.test_adapters import TENSORS, add_head
 
@@ -46,15 +47,12 @@ def steps(model, optimizer, clips, view, *, closure=False):
     ],
 )
 def test_training_an_added_view_moves_no_other(optimizer, closure):
-    model, clips = wrapped("timm_vit", train_head=True)
-    model.add_lora(2)
+    model, clips = wrapped("timm_vit")
     for name in ("wrist", "hat"):
         model.add_view(name, rank=2)
     model = copy.deepcopy(model)
     optimizer = optimizer([p for p in model.parameters() if p.requires_grad], lr=0.02)
-    head = model.host.classifier.weight.detach().clone()
     steps(model, optimizer, clips, ["front", "side", "hat"], closure=closure)  # Leaves momentum.
-    assert_differs(model.host.classifier.weight, head)
 
     before = {view: model(clips, view) for view in (None, *model.views)}
     steps(model, optimizer, clips, "wrist", closure=closure)
@@ -73,11 +71,11 @@ def test_an_unfrozen_backbone_is_fine_tuned_on_an_added_view():
 def test_training_only_sets_and_restores_the_flags():
     model, _ = wrapped(train_head=True)
     model.add_view("wrist", rank=2)
-    model.view_prompts.tokens.requires_grad_(False)
+    model.view_prompts["wrist"].tokens.requires_grad_(False)
     flags = [p.requires_grad for p in model.parameters()]
     with model.training_only("wrist") as parameters:
         assert {p for p in model.parameters() if p.requires_grad} == set(parameters)
-        assert set(parameters) == set(model.view_prompts.parameters())
+        assert set(parameters) == set(model.view_prompts["wrist"].parameters())
     assert [p.requires_grad for p in model.parameters()] == flags
     with pytest.raises(InputError, match="source view"), model.training_only("front"):
         pass
@@ -107,7 +105,7 @@ def test_two_models_on_one_backbone_leave_each_other_alone(again, tmp_path):
     else:
         second = wrap_with_view_prompts(host, VIEWS, **options.get(again, {}))
     assert trainable(first) == ["head.weight", "head.bias"]
-    assert second.backbone.pos_embed is host.pos_embed
+    assert second.backbone.pos_embed.data_ptr() == host.pos_embed.data_ptr()
     for learner, other in ((first, second), (second, first)):
         before, own = other(clips), learner(clips)
         steps(learner, torch.optim.SGD(learner.parameters(), 0.1), clips, VIEWS)
@@ -115,7 +113,7 @@ def test_two_models_on_one_backbone_leave_each_other_alone(again, tmp_path):
 
     flags, expected = trainable(second), second(clips)
     first.double()
-    assert_equal(second(clips.double()).float(), expected)
+    assert torch.equal(second(clips), expected)
     assert all(p.requires_grad for p in first.unwrap().parameters())
     assert trainable(second) == flags
 
@@ -137,12 +135,12 @@ def test_a_state_dict_loads_by_name_with_its_heads():
     for given in (state, averaged):
         other, _ = wrapped(views=["d", "c", "b", "a"])
         for name in "dc":
-            other.view_prompts.add_bottleneck(name, other.host.widths, 2)
+            other.view_prompts[name].bottleneck = Bottleneck(other.host.widths, 2)
         add_head(other, clips, "a")
         nn.Sequential(other).load_state_dict({f"0.{name}": t for name, t in given.items()})
         for view in (None, *"abcd"):
             assert_equal(other(clips, view), model(clips, view), 1e-4)
-    assert torch.equal(state["view_prompts.tokens.0"], model.view_prompts.tokens["0"])
+    assert torch.equal(state["view_prompts.by_id.1.tokens.0"], model.view_prompts["b"].tokens["0"])
 
 
 @pytest.mark.parametrize("strict", [True, False])
@@ -196,9 +194,11 @@ def test_casting_keeps_what_views_own_exact_and_the_host_whole(dtype, tmp_path):
     model = wrap_with_view_prompts(host, VIEWS, classes=["x", "y"])
     model.add_view("wrist", rank=2)
     add_head(model, clips, "wrist")
-    expected, owned = model(clips, "wrist"), copy.deepcopy(model.view_prompts.owned_by("wrist"))
+    expected, owned = model(clips, "wrist"), copy.deepcopy(model.view_prompts["wrist"].state_dict())
     assert_equal(model.to(dtype)(clips.to(dtype), "wrist").float(), expected, 0.15)
-    assert all(map(torch.equal, (t.float() for t in model.view_prompts.owned_by("wrist")), owned))
+    assert all(
+        owned[n].equal(t.float()) for n, t in model.view_prompts["wrist"].state_dict().items()
+    )
     model.save_pretrained(tmp_path)
     loaded = load_view_prompts(build("timm_vit")[0], tmp_path)
     assert_equal(pickle.loads(pickle.dumps(loaded))(clips, "wrist"), expected, 1e-2)

@@ -1,5 +1,7 @@
 """The warm start for new cameras, and leaving tokens out in training."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 
@@ -10,23 +12,28 @@ from tests.hosts import VIEWS, assert_differs, assert_equal, build, wrapped
 CLIPS = torch.randn(2, 3, 4, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
+def keep_as_warm_start(model, view):
+    model.view_prompts.starter = model.view_prompts[view].bottleneck
+    model.drop_view(view)
+
+
 def test_a_view_that_begins_from_a_saved_starter_equals_the_one_that_it_came_from(tmp_path):
     model, clips = wrapped()
     joint = model(clips)
     model.add_view("simulated", rank=3)
-    for table in model.view_prompts.updates.parameters():
+    for table in model.view_prompts["simulated"].bottleneck.parameters():
         table.data.normal_(std=0.2)
     expected = model(clips, "simulated")
     assert_differs(expected, joint)
-    model.view_prompts.keep_as_warm_start("simulated")
+    keep_as_warm_start(model, "simulated")
     model.save_pretrained(tmp_path)
 
     loaded = load_view_prompts(build()[0], tmp_path)
     assert loaded.views == list(VIEWS) and torch.equal(loaded(clips), joint)
     assert not any(p.requires_grad for p in loaded.view_prompts.starter.parameters())
-    for view, strength in (("whole", 1), ("none", 0)):
+    for view in ("whole", "none"):
         loaded.add_view(view, rank=3)
-        assert loaded.view_prompts.start_warm(view, strength)
+    loaded.view_prompts["whole"].bottleneck = deepcopy(loaded.view_prompts.starter)
     with torch.no_grad():
         assert_equal(loaded(clips, "whole"), expected)
         assert_equal(loaded(clips, "none"), joint)
@@ -52,7 +59,7 @@ def test_a_refined_view_begins_from_the_warm_start(tiny_run, tiny_data, tmp_path
     still = ["--method", "unlabelled", "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path]
     cli("adapt", tiny_run, tiny_data / "train.csv", "--view", "c", *still, *options)
     prompts = load_pretrained(tmp_path).view_prompts
-    assert_equal(prompts.updates.up[0][0, -1], share * prompts.starter.up[0][0, -1])
+    assert_equal(prompts["c"].bottleneck.up[0][-1], share * prompts.starter.up[0][-1])
 
 
 @pytest.mark.parametrize("contradicts", [False, True])
@@ -66,11 +73,11 @@ def test_with_no_labels_the_warm_start_gives_the_second_opinion(contradicts):
     backbone.head.weight.data[0, 0] = 2
     model = wrap_with_view_prompts(backbone, VIEWS)
     model.add_view("simulated", rank=2)
-    model.view_prompts.updates.up[0].data[0, -1, 0] = -2 * contradicts
-    model.view_prompts.keep_as_warm_start("simulated")
+    model.view_prompts["simulated"].bottleneck.up[0].data[-1, 0] = -2 * contradicts
+    keep_as_warm_start(model, "simulated")
     result = adapt(model, "new", clips, refine=False)
     assert result.applied == contradicts and ("already copes" in str(result)) != contradicts
-    assert model.view_prompts.updates is None
+    assert not model.view_prompts.ranks
 
 
 def test_token_dropout_keeps_the_class_token_and_a_subset_of_each_clips_own_patches():

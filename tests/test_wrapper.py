@@ -55,8 +55,8 @@ def test_bad_options_leave_the_host_alone(options):
 def test_no_view_means_the_joint_prompt(joint, combine):
     model, clips = wrapped(joint=joint)
     unseen = model(clips)
-    for tokens in model.view_prompts.parameters():
-        tokens.data[0] = combine(tokens.data, 0)
+    for layer, tokens in model.view_prompts.tokens.items():
+        model.view_prompts["front"].tokens[layer].data = combine(tokens.data, 0)
     assert_equal(model(clips, "front"), unseen)
 
 
@@ -81,7 +81,7 @@ def test_threads_share_neither_a_view_nor_the_off_switch():
 def test_checkpointing_keeps_gradients(name, training):
     model, clips = wrapped(name)
     expected = gradients(model.train(training), clips)
-    assert len(expected) == len(model.view_prompts.widths) and all(g.any() for g in expected)
+    assert len(expected) == 3 * len(model.view_prompts.widths) and all(g.any() for g in expected)
     model.gradient_checkpointing_enable()
     calls = []
     for module in model.host.blocks[0].children():
@@ -142,19 +142,19 @@ def test_a_headless_host_works_inside_a_larger_model():
     outer = nn.Sequential(model.for_view("side"), nn.Linear(32, 2))
     assert_equal(outer(clips), outer[1](model(clips, "side")))
     outer(clips).sum().backward()
-    used = model.view_prompts.tokens["0"].grad.flatten(1).any(1)
-    assert used.tolist() == [False, True, False]
+    used = [view.tokens["0"].grad is not None for _, view in model.view_prompts.items()]
+    assert used == [False, True, False]
 
 
 @pytest.mark.parametrize("rank", [0, 3])
 def test_views_can_be_added_renamed_and_dropped(rank):
     model, clips = wrapped()
     before = {view: model(clips, view) for view in (None, "side", "top")}
-    for name in ("wrist", "head"):
-        model.add_view(name, rank=rank)
+    for name, own_rank in (("wrist", rank), ("head", 2 * rank)):
+        model.add_view(name, rank=own_rank)
         assert_equal(model(clips, name), before[None])
-        for tensor in model.view_prompts.owned_by(name):
-            tensor.normal_()
+        for parameter in model.view_prompts[name].parameters():
+            parameter.data.normal_()
     assert all(torch.equal(model(clips, view), output) for view, output in before.items())
     head, wrist = model(clips, "head"), model(clips, "wrist")
     mixed = torch.stack([head[0], before["top"][1], wrist[2]])
@@ -174,12 +174,12 @@ def test_views_can_be_added_renamed_and_dropped(rank):
 def test_a_bottleneck_adapter_comes_before_each_layer():
     model, clips = wrapped("timm_vit", level="model")
     model.add_view("head", rank=3)
-    updates, host = model.view_prompts.updates, model.backbone
+    updates, host = model.view_prompts["head"].bottleneck, model.backbone
     for parameter in updates.parameters():
         nn.init.normal_(parameter, std=0.3)
     prompt = model.view_prompts.tokens["0"][3].expand(3, -1, -1)
     x = torch.cat([prompt, host._pos_embed(host.patch_embed(clips))], 1)
-    for block, (down,), (up,) in zip(host.blocks, updates.down, updates.up, strict=True):
+    for block, down, up in zip(host.blocks, updates.down, updates.up, strict=True):
         hidden = F.gelu(F.linear(F.layer_norm(x, [32]), down[:-1].T, down[-1]))
         x = block(x + F.linear(hidden, up[:-1].T, up[-1]))
     assert_equal(model(clips, "head"), host.forward_head(host.norm(x[:, 2:])))

@@ -1,6 +1,7 @@
 """What each of two CPU processes runs for test_distributed.py. Arguments: data, run and output."""
 
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,14 @@ from tests.test_distributed import TRAINING
 
 
 def absent_views(rank, folder, checkpointing):
-    """Each rank sees one view only, with or without torch.compile around DDP."""
+    """Each rank sees one view only and neither sees a third. DDP may be inside torch.compile."""
     model, clips = wrapped(views=["a", "b"])
+    model.add_view("c", rank=2)
+    unused = deepcopy(model.view_prompts["c"].state_dict())
     model.gradient_checkpointing = checkpointing
     parallel = DistributedDataParallel(model, find_unused_parameters=False)
-    optimizer, start = torch.optim.SGD(model.view_prompts.parameters(), 0.5), model(clips, "b")
+    optimizer = torch.optim.SGD(model.view_prompts.parameters(), 0.5, weight_decay=0.1)
+    start = model(clips, "b")
     for _ in range(3):
         optimizer.zero_grad()
         view_tuning_loss(parallel, clips + rank, torch.tensor([0, 1, 2]), "ab"[rank]).backward()
@@ -31,11 +35,14 @@ def absent_views(rank, folder, checkpointing):
     distributed.all_gather_object(both, model.view_prompts.state_dict())
     torch.testing.assert_close(*both, atol=0, rtol=0)
     assert not torch.equal(model(clips, "b"), start)
+    torch.testing.assert_close(model.view_prompts["c"].state_dict(), unused, atol=0, rtol=0)
+    model.view_prompts["c"].bottleneck = None
 
     for name, outer in {"ddp": parallel, "both": torch.compile(parallel)}.items():
         outer.module.save_pretrained(folder / name)
         keys = load_file(folder / name / "adapter_model.safetensors")
-        assert sorted(keys) == [f"views.tokens.{layer}" for layer in (0, 1, 3)]
+        own = ("start", "tokens.0", "tokens.1", "tokens.3")
+        assert sorted(keys) == [f"views.by_id.{n}.{key}" for n in range(3) for key in own]
         assert_equal(load_view_prompts(build()[0], folder / name)(clips), model(clips))
 
 

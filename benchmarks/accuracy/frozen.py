@@ -13,7 +13,7 @@ from fine_tuned import RUNTIME
 from safetensors.torch import load_file, save_file
 
 from pov_prompts import adapt, suggest_labels, train_frozen
-from pov_prompts.method.heads import MAX_INPUTS
+from pov_prompts.method.corrections import MAX_INPUTS
 from pov_prompts.method.pooling import folded
 from pov_prompts.model.prompted import Reading
 from pov_prompts.runs.settings import TrainSettings
@@ -63,9 +63,7 @@ def on_features(model):
 
     def read(features, view=None, *, describe=False):
         descriptors = folded(features.unflatten(1, (ROWS, -1)), MAX_INPUTS)
-        ids = model.view_prompts.ids(view, len(features))
-        outputs = model.view_prompts.apply_heads(model.backbone.head(features), descriptors, ids)
-        return Reading(features, outputs, descriptors)
+        return model.correct(Reading(features, model.backbone.head(features), descriptors), view)
 
     model.read = read
     return model

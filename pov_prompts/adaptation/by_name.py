@@ -9,6 +9,7 @@ from pov_prompts.adaptation.evidence import Footage
 from pov_prompts.adaptation.methods import PUBLISHED
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.trial import Refinement
+from pov_prompts.method.bottlenecks import Bottleneck
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.stages import Stages
@@ -43,9 +44,11 @@ def adapt_published(
     guarded = guarded and not method.needs_labels
     sample = Chosen(footage.clips, footage.parts(stages.tuning.seed)[0].tolist())
     before = read(model, sample, footage.view, runtime).outputs if guarded else None
-    if refinement.rank and footage.view not in model.view_prompts.owners:
+    if refinement.rank and model.view_prompts[footage.view].bottleneck is None:
         with runtime.seeded(stages.tuning.seed):
-            model.view_prompts.add_bottleneck(footage.view, model.host.widths, refinement.rank)
+            model.view_prompts[footage.view].bottleneck = Bottleneck(
+                model.host.widths, refinement.rank
+            )
     epochs = method.budget.epochs(stages.tuning, len(indices))
     objective = getattr(published, method.objective)(
         model, footage, indices, runtime, epochs, refinement.diversity

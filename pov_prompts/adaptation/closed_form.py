@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from pov_prompts.adaptation.evidence import Evidence
 from pov_prompts.adaptation.targets import coverage, estimated, sharpened
-from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.corrections import ViewHead
 from pov_prompts.training.ridge import Ridge, Standardised, balancing_weights, best_scale
 
 STEPS = (16.0, 8.0, 4.0, 2.0)

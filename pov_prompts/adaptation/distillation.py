@@ -16,8 +16,10 @@ SMOOTHING = 0.1
 
 def default_rank(model: PromptedModel) -> int:
     """That of the model's other bottleneck adapters, or else the most that fits in 1 MB."""
-    if others := model.view_prompts.updates or model.view_prompts.starter:
-        return others.rank
+    if ranks := model.view_prompts.ranks:
+        return next(iter(ranks.values()))
+    if model.view_prompts.starter:
+        return model.view_prompts.starter.rank
     widths: Sequence[int] = model.host.widths
     return max(1, min(RANK, MOST_BYTES // (8 * sum(widths)) - 1))
 
@@ -57,5 +59,5 @@ class IntoBottleneck(Distillation):
     """The view's tokens stay the joint prompt, so its bottleneck suits any view that begins so."""
 
     def trained(self) -> Iterable[nn.Parameter]:
-        bottlenecks = self.model.view_prompts.updates
+        bottlenecks = self.model.view_prompts[self.view].bottleneck
         return [] if bottlenecks is None else bottlenecks.parameters()

@@ -22,11 +22,10 @@ class OnView(Objective):
         self.model, self.view = model.requires_grad_(False), view
         for parameter in self.trained():
             parameter.requires_grad_(True)
+        model.own_weights()
 
     def trained(self) -> Iterable[nn.Parameter]:
-        prompts = self.model.view_prompts
-        parts = filter(None, (prompts.tokens, prompts.updates))
-        return [parameter for part in parts for parameter in part.parameters()]
+        return self.model.view_prompts[self.view].parameters()
 
     def encode(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         return (*self.model.read(batch["clip"], self.view)[:2], batch["index"])

@@ -12,7 +12,7 @@ from pov_prompts.adaptation.distillation import Distillation
 from pov_prompts.adaptation.evidence import Evidence, Footage, gather
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.trial import Refinement, Trial
-from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.corrections import ViewHead
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.ridge import Ridge, Standardised, balancing_weights
@@ -46,13 +46,13 @@ class Supervised:
         It may have fitted these very clips, so its score on them would say nothing.
         """
         prompts, view = self.model.view_prompts, self.footage.view
-        earlier = prompts.head_of(view)
-        prompts.set_head(view, None)
+        earlier = prompts[view].head
+        prompts[view].head = None
         try:
             self._adapt(earlier, result)
         finally:
             if not result.applied:
-                prompts.set_head(view, earlier)
+                prompts[view].head = earlier
 
     def _adapt(self, earlier: ViewHead | None, result: Adaptation) -> None:
         prompts, view = self.model.view_prompts, self.footage.view
@@ -70,7 +70,7 @@ class Supervised:
         support = solution.coverage * len(self.footage.paired() | self.footage.labels.keys())
         result.replaced = earlier is not None and support > earlier.support.item() - 1e-3
         if earlier is not None and not result.replaced:
-            prompts.set_head(view, earlier)
+            prompts[view].head = earlier
             evidence.start = deepcopy(earlier).cpu()(evidence.start, evidence.descriptors)
             solution = self._solve(evidence)
 
@@ -87,9 +87,9 @@ class Supervised:
                 result.reason = "a head would not clearly do better on held-out clips"
                 return
             head = self._averaged(solution.head, rest)
-            prompts.set_head(view, closed_form.stacked(prompts.head_of(view), head))
+            prompts[view].head = closed_form.stacked(prompts[view].head, head)
             result.kept = "head"
-        kept = prompts.head_of(view)
+        kept = prompts[view].head
         assert kept is not None
         kept.support.clamp_(min=support)
 
@@ -161,7 +161,7 @@ class Supervised:
         objective = Distillation(
             model, view, targets[rows], features, None if self.classify else variance.item()
         )
-        model.view_prompts.set_head(view, None)
+        model.view_prompts[view].head = None
         clips = Chosen(self.footage.augmented, indices[rows].tolist())
         self.stages.learn(f"{view}: {name}", objective, clips, REFINING)
 
@@ -177,7 +177,7 @@ class Supervised:
             *inputs.linear(ridge.coefficients), torch.tensor(GAIN if self.classify else 1)
         )
         outputs = head(outputs, descriptors)
-        model.view_prompts.set_head(view, head)
+        model.view_prompts[view].head = head
         if self.classify:
             return closed_form.agreement(outputs, evidence.classes)
         return closed_form.explained(outputs, targets, variance)

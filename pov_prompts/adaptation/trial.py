@@ -1,9 +1,11 @@
 """Trying gradient steps on a view, in a way that can be taken back."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 
 from pov_prompts.adaptation.distillation import default_rank
 from pov_prompts.hosts.framewise import Framewise
+from pov_prompts.method.bottlenecks import Bottleneck
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.stages import Stages
 
@@ -38,24 +40,14 @@ class Trial:
         self, model: PromptedModel, view: str, refinement: Refinement, stages: Stages
     ) -> None:
         self.prompts, self.view = model.view_prompts, view
-        self.head = self.prompts.head_of(view)
-        self.prompts.set_head(view, None)
-        self.saved = [tensor.clone() for tensor in self.prompts.owned_by(view)]
-        self.is_new = view not in self.prompts.owners and refinement.rank != 0
-        self.is_warm = False
-        if self.is_new:
+        self.earlier, trial = self.prompts[view], deepcopy(self.prompts[view])
+        self.prompts[view], trial.head, self.is_warm = trial, None, False
+        if trial.bottleneck is None and refinement.rank != 0:
+            rank, starter = refinement.rank or default_rank(model), self.prompts.starter
             with stages.runtime.seeded(stages.tuning.seed):
-                self.prompts.add_bottleneck(
-                    view, model.host.widths, refinement.rank or default_rank(model)
-                )
-            self.is_warm = refinement.warm_start and self.prompts.start_warm(view, 1)
+                trial.bottleneck = Bottleneck(model.host.widths, rank)
+            if refinement.warm_start and starter is not None and starter.rank == rank:
+                trial.bottleneck, self.is_warm = deepcopy(starter).requires_grad_(True), True
 
     def undo(self) -> None:
-        prompts = self.prompts
-        if self.is_new and prompts.updates is not None:
-            prompts.updates.drop(self.view)
-            prompts.updates = prompts.updates if prompts.owners else None
-        prompts.set_head(self.view, None)
-        for tensor, values in zip(prompts.owned_by(self.view), self.saved, strict=True):
-            tensor.copy_(values)
-        prompts.set_head(self.view, self.head)
+        self.prompts[self.view] = self.earlier

@@ -82,5 +82,5 @@ def adapt_unlabelled(
     shares = targets.evened(logits, min(refinement.diversity, 1.0))
     gain, step = best_scale(now.outputs, shares), closed_form.STEPS[0]
     head = closed_form.correction(inputs, now.outputs, shares, gain, step)
-    prompts.set_head(view, closed_form.stacked(prompts.head_of(view), head))
+    prompts[view].head = closed_form.stacked(prompts[view].head, head)
     result.kept = "refined" if refines else "head"

@@ -10,6 +10,12 @@ from pov_prompts.adapters.config import AdapterConfig
 Scores = Mapping[str, Any]
 """What `pov-prompts evaluate --json` prints."""
 
+_PARTS = {
+    "statistics": "feature statistics",
+    "alignment": "a feature alignment",
+    "head": "a linear head that corrects the output",
+}
+
 
 def _text(value: object) -> str:
     """Users' words as inert Markdown, even in a table cell."""
@@ -46,36 +52,38 @@ def _score_table(scores: Scores) -> list[str]:
         lines += ["These are measured on synthetic data.", ""]
     if scores.get("leaks"):  # The sentences name local files, so they stay off the card.
         lines += ["Some of the scored clips show events that training saw.", ""]
-    lines += ["| View | Clips | Top-1 | Top-5 | Top-1 without prompts |", "|---|---|---|---|---|"]
+    lines += ["| View | Clips | Top-1 | Top-5 | Top-1 before |", "|---|---|---|---|---|"]
     for view, entry in scores["views"].items():
-        shares = (entry["action"]["top1"], entry["action"]["top5"], entry["unprompted"]["top1"])
+        before = entry["before"] if "before" in entry else entry["unprompted"]
+        shares = (entry["action"]["top1"], entry["action"]["top5"], before["top1"])
         cells = [_text(view) + ("" if entry["seen"] else " (unseen)"), str(int(entry["clips"]))]
         lines.append(f"| {' | '.join(cells + [f'{share:.1%}' for share in shares])} |")
     return lines
 
 
-def _names(views: list[str]) -> str:
-    return ", ".join(map(_text, views))
+def _owned(config: AdapterConfig, view: str) -> str:
+    tokens = {True: "trained tokens", False: "untrained tokens", None: "tokens"}
+    owned = [tokens[config.tokens_moved.get(view)]] if config.num_tokens else []
+    if view in config.ranks:
+        owned.append(f"a bottleneck adapter of rank {config.ranks[view]}")
+    return ", ".join(owned + [_PARTS.get(p, p) for p in config.parts.get(view, ())]) or "nothing"
 
 
 def _contents(config: AdapterConfig) -> list[str]:
     if config.num_tokens:
         opening = (
-            f"Each camera view has {config.num_tokens} learned tokens at layers "
-            f"{', '.join(map(str, config.layers))}. A camera with none of its own uses the "
-            f"{_text(config.joint)} of the source views' tokens."
+            f"Each camera view has {config.num_tokens} tokens at layers "
+            f"{', '.join(map(str, config.layers))}. A source view's tokens start at random. An "
+            f"added view's start as the {_text(config.joint)} of the source views' tokens, which "
+            "is also what an unknown camera uses."
         )
     else:
         opening = "There are no prompts. A camera with nothing of its own gets the model's output."
-    lines = [opening, "", f"- Views: {_names(config.views)}"]
-    lines.append(f"- Source views: {_names(config.sources)}")
-    if config.update_views:
-        lines.append(
-            f"- With a bottleneck adapter of rank {config.update_rank} before each layer: "
-            + _names(config.update_views)
-        )
-    if config.head_views:
-        lines.append(f"- With a linear head that corrects the output: {_names(config.head_views)}")
+    lines = [opening, "", "| View | Kind | Owns |", "|---|---|---|"]
+    for view in config.views:
+        kind = "source" if view in config.sources else "added"
+        lines.append(f"| {_text(view)} | {kind} | {_owned(config, view)} |")
+    lines.append("")
     if config.starter_rank:
         lines.append(f"- A warm start of rank {config.starter_rank}, for new bottleneck adapters")
     if config.lora:
@@ -88,18 +96,19 @@ def model_card(config: AdapterConfig, place: str, scores: Scores | None = None) 
     lines = ["---", "library_name: pov-prompts"]
     if not is_opaque:
         lines.append("pipeline_tag: video-classification")
-    lines.append(f"tags: [pov-prompts, {'prompt-tuning, ' * bool(config.num_tokens)}multi-view]")
+    is_tuned = any(config.tokens_moved.values())
+    lines.append(f"tags: [pov-prompts, {'prompt-tuning, ' * is_tuned}multi-view]")
     if base := _hub_base(config):
         lines += [f"base_model: {base}", "base_model_relation: adapter"]
     backbone = "a PyTorch model" if is_opaque else config.host
     if config.base:
         backbone = config.base.weights or config.base.architecture
-    title = "View prompts" if config.num_tokens else "Camera views"
+    title = "View prompts" if is_tuned else "Camera views"
     lines += ["---", "", f"# {title} for {_text(backbone)}", "", *_contents(config)]
     if config.classes:
         shown = ", ".join(map(_text, config.classes[:30])) + ", ..." * (len(config.classes) > 30)
         lines.append(f"- {len(config.classes)} classes: {shown}")
-    lines += ["", "## Use", "", "```python", *_example(config, place), "```"]
+    lines += [""] * bool(lines[-1]) + ["## Use", "", "```python", *_example(config, place), "```"]
     try:
         return "\n".join(lines + (_score_table(scores) if scores else [])) + "\n"
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -3,14 +3,25 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from pov_prompts._utils.errors import InputError, brief
+from pov_prompts._utils.errors import InputError, brief, listed
 from pov_prompts._utils.typed import check_fields
 from pov_prompts.backbones.origin import Base
 from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.method.corrections import PARTS
 
-FORMAT_VERSION = 3
-"""Earlier versions lack some keys, and always crop and never flip."""
+FORMAT_VERSION = 4
+
+
+def _upgrade(fields: dict[str, Any], version: int) -> None:
+    """Bring an earlier format's fields up to date. `stored_views.upgrade` does its tensors."""
+    if version < 3 and fields.get("preprocessing") is not None:
+        fields["preprocessing"] |= {"crop": True, "flip": False}
+    if version < 4:
+        rank = fields.pop("update_rank", 0)
+        fields["ranks"] = dict.fromkeys(fields.pop("update_views", ()), rank)
+        fields["parts"] = {view: ["head"] for view in fields.pop("head_views", ())}
 
 
 @dataclass
@@ -26,10 +37,10 @@ class AdapterConfig:
     num_tokens: int
     joint: str
     dropout: float = 0.0
-    update_views: list[str] = field(default_factory=list)
-    update_rank: int = 0
+    tokens_moved: dict[str, bool] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)
+    parts: dict[str, list[str]] = field(default_factory=dict)
     starter_rank: int = 0
-    head_views: list[str] = field(default_factory=list)
     mask_size: int | None = None
     mask_kind: str | None = None
     lora: dict[str, float] = field(default_factory=dict)
@@ -41,15 +52,17 @@ class AdapterConfig:
     def __post_init__(self) -> None:
         if not self.sources:
             raise InputError("sources must name a view.")
-        for name in ("sources", "update_views", "head_views"):
+        for name in ("sources", "tokens_moved", "ranks", "parts"):
             if len(set(getattr(self, name)) & set(self.views)) != len(getattr(self, name)):
                 raise InputError(f"{name} must be some of the views, each named once.")
+        if not all(kind in PARTS for kinds in self.parts.values() for kind in kinds):
+            raise InputError(f"a view's parts must be among {listed(PARTS)}.")
         if self.class_parts and [len(p) for p in self.class_parts] != [2] * len(self.classes or ()):
             raise InputError("class_parts must give a verb and a noun for each class.")
         if self.base and not self.preprocessing:
             raise InputError("a base needs its preprocessing.")
-        if min(self.num_tokens, self.update_rank, self.starter_rank) < 0:
-            raise InputError("num_tokens, update_rank and starter_rank must be 0 or more.")
+        if min(self.num_tokens, self.starter_rank, *self.ranks.values()) < 0:
+            raise InputError("num_tokens, ranks and starter_rank must be 0 or more.")
         if bool(self.num_tokens) != bool(self.layers):
             raise InputError("layers must be empty if num_tokens is 0, and only then.")
         pixels = (*self.preprocessing.mean, *self.preprocessing.std) if self.preprocessing else ()
@@ -73,9 +86,9 @@ class AdapterConfig:
                     f"it has format version {version!r}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade pov-prompts."
                 )
-            if (preprocessing := fields.get("preprocessing")) is not None:
-                then = {"crop": True, "flip": False} if version < 3 else {}
-                fields["preprocessing"] = Preprocessing(**preprocessing | then)
+            _upgrade(fields, version)
+            if fields.get("preprocessing") is not None:
+                fields["preprocessing"] = Preprocessing(**fields["preprocessing"])
             if fields.get("base") is not None:
                 fields["base"] = Base(**fields["base"])
             check_fields(cls, fields)

@@ -11,6 +11,7 @@ from pov_prompts._utils.hub import Source
 from pov_prompts._utils.tensors import read_tensors, write_tensors
 from pov_prompts.adapters.card import Scores, model_card
 from pov_prompts.adapters.config import AdapterConfig
+from pov_prompts.method import stored_views
 
 CONFIG = "config.json"
 TENSORS = "adapter_model.safetensors"
@@ -37,7 +38,9 @@ class Adapter:
 
     @classmethod
     def read(cls, source: Source) -> "Adapter":
-        return cls(read_config(source), read_tensors(source.file(TENSORS)))
+        config, tensors = read_config(source), read_tensors(source.file(TENSORS))
+        stored_views.upgrade(tensors, "views.", config.views, [*config.ranks], [*config.parts])
+        return cls(config, tensors)
 
     def group(self, prefix: str) -> dict[str, Tensor]:
         """The tensors under `prefix`, without it."""

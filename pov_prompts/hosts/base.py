@@ -155,17 +155,27 @@ class Host(ABC):
     def features(self, layers: Layers, clips: Tensor) -> Tensor:
         """One vector for each clip, `[B, D]`: the classifier's input, or the mean of the tokens."""
         self.check(clips)
-        pooled = self.pool(layers(self, *self.embed(clips)))
+        layers(self, *self.embed(clips))
+        return self.features_after(layers)
+
+    def features_after(self, layers: Layers) -> Tensor:
+        """The `features` of the call that has just gone through `layers`."""
+        assert layers.last is not None
+        pooled = self.pool(layers.last)
         return pooled if pooled.ndim == 2 else pooled.mean(1)
 
-    def read(self, layers: Layers, clips: Tensor) -> tuple[Tensor, Tensor]:
-        """`features`, and the classifier's output `[B, K]` for them, both in float32."""
-        features, classifier = self.features(layers, clips), self.classifier
-        if classifier is None:
-            return features.float(), features.float()
+    def classify(self, features: Tensor) -> Tensor:
+        """The classifier's output `[B, K]` in float32; with no classifier, the features."""
+        if (classifier := self.classifier) is None:
+            return features.float()
         weight = next(classifier.parameters(), features)
         with torch.autocast(features.device.type, enabled=False):
-            return features.float(), classifier(features.to(weight.dtype)).float()
+            return classifier(features.to(weight.dtype)).float()
+
+    def read(self, layers: Layers, clips: Tensor) -> tuple[Tensor, Tensor]:
+        """`features`, and the classifier's output for them, both in float32."""
+        features = self.features(layers, clips)
+        return features.float(), self.classify(features)
 
     @property
     def classifier(self) -> nn.Module | None:

@@ -67,6 +67,9 @@ class Framewise(Host):
         self.check(clips)
         layers = replace(layers, tapped=self.tapped_layers)  # It shares the caller's `taps`.
         layers(self, *self.embed(clips))
+        return self.features_after(layers)
+
+    def features_after(self, layers: Layers) -> Tensor:
         return folded(self.descriptors(layers), MAX_FEATURES)
 
     def call(self, layers: Layers, clips: Tensor, **options: Any) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pov_prompts.kernels.cpu import fast_kernels
-from pov_prompts.method.bottlenecks import apply_bottleneck
+from pov_prompts.method.bottlenecks import Matrices, apply_bottleneck
 
 
 class Blocks(Protocol):
@@ -48,23 +48,25 @@ class Layers:
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[rows, P, D]`.
-        bottlenecks: For each layer, if any, the pair of matrices that `apply_bottleneck` takes.
+        bottlenecks: The rows' bottleneck adapters, in one batch for each rank.
         rows: For each row of the output, the clip that it shows, of `batch_size` clips. Rows of
             one clip share the work until they differ.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
         tapped: The layers whose tokens a head reads. With any, no token is left out.
         taps: After the call, those layers' tokens, without prompts.
+        last: After the call, the last layer's tokens, without prompts.
     """
 
     prompts: Mapping[int, Tensor] = field(default_factory=dict)
-    bottlenecks: Sequence[tuple[Tensor, Tensor]] = ()
+    bottlenecks: Sequence[Matrices] = ()
     checkpointing: bool = False
     token_dropout: float = 0.0
     tapped: Collection[int] = ()
     taps: list[Tensor] = field(default_factory=list)
     rows: Tensor | None = None
     batch_size: int = 1
+    last: Tensor | None = None
 
     def __call__(
         self, host: Blocks, tokens: Tensor, context: Any, trace: list[Tensor] | None = None
@@ -92,13 +94,14 @@ class Layers:
                 trace.append(tokens[:, num_prompts:])
             if index in self.tapped:
                 self.taps.append(tokens[:, num_prompts:])
-        return tokens[:, num_prompts:]
+        self.last = tokens[:, num_prompts:]
+        return self.last
 
     def _run_block(
         self, host: Blocks, index: int, tokens: Tensor, context: Any, num_prompts: int
     ) -> Any:
-        if self.bottlenecks:
-            down, up = self.bottlenecks[index]
+        for matrices in self.bottlenecks:
+            down, up = matrices[index]
             by_clip = tokens.reshape(down.shape[0], -1, tokens.shape[-1])
             tokens = apply_bottleneck(by_clip, down, up).view(tokens.shape)
         with fast_kernels(tokens):

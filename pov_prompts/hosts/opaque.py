@@ -19,7 +19,7 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.tensors import batch_size
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.method.heads import MAX_INPUTS
+from pov_prompts.method.corrections import MAX_INPUTS
 from pov_prompts.method.outputs import main_tensor, with_main
 from pov_prompts.method.pooling import describe, folded
 
@@ -191,6 +191,7 @@ class Opaque(Host):
                 )
             vectors = [_as_rows(main)] if features is None else [features, _as_rows(main)]
             layers.taps.append(_descriptor(vectors, seen.maps))
+        layers.last = _as_rows(main) if features is None or self.classifier is None else features
         return output, features
 
     def call(self, layers: Layers, clips: Any, **options: Any) -> Any:
@@ -203,6 +204,10 @@ class Opaque(Host):
 
     def features(self, layers: Layers, clips: Any) -> Tensor:
         return self.read(layers, clips)[0]
+
+    def features_after(self, layers: Layers) -> Tensor:
+        assert layers.last is not None
+        return layers.last
 
     def descriptors(self, layers: Layers) -> Tensor:
         return layers.taps[-1]

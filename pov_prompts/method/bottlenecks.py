@@ -1,52 +1,51 @@
-"""Bottleneck adapters that a view may own, for a domain gap too wide for tokens alone.
+"""A bottleneck adapter that a view may own, for a domain gap too wide for tokens alone.
 
 Before each layer, a clip's tokens `x` become `x + up(gelu(down(layer_norm(x))))`, with its view's
 `down` and `up`. Like prompts, these are chosen per clip and passed down with the tokens.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pov_prompts._utils.errors import InputError
 
-class Bottlenecks(nn.Module):
-    """For each layer, `down: [U, D + 1, rank]` and `up: [U, rank + 1, D]`; last rows are biases.
+MAX_RANK = 1024
 
-    Attributes:
-        owners: The `U` views that have a bottleneck adapter.
+Matrices = list[tuple[Tensor, Tensor]]
+"""For each layer, `down: [B, D + 1, rank]` and `up: [B, rank + 1, D]` for `B` clips."""
+
+
+class Bottleneck(nn.Module):
+    """For each layer, `down: [D + 1, rank]` and `up: [rank + 1, D]`, whose last rows are biases.
+
+    It starts as no change. `widths` are those of the layers' inputs: `model.host.widths`.
     """
 
     def __init__(self, widths: Sequence[int], rank: int) -> None:
         super().__init__()
-        self.owners: list[str] = []
+        if not widths:
+            raise InputError("A bottleneck adapter needs a known host. This model runs whole.")
+        if not 1 <= rank <= MAX_RANK:
+            raise InputError(f"A bottleneck adapter's rank must be 1 to {MAX_RANK}, not {rank}.")
         self.rank = rank
-        self.down = nn.ParameterList(torch.zeros(0, width + 1, rank) for width in widths)
-        self.up = nn.ParameterList(torch.zeros(0, rank + 1, width) for width in widths)
+        self.down = nn.ParameterList(
+            torch.randn(width + 1, rank) * (3 * (width + 1)) ** -0.5 for width in widths
+        )
+        self.up = nn.ParameterList(torch.zeros(rank + 1, width) for width in widths)
 
-    def forward(self, slots: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's pair for `slots: [B]`, indices of `owners`. Slot `U` changes nothing."""
 
-        def chosen(table: Tensor) -> Tensor:
-            return F.pad(table, (0, 0, 0, 0, 0, 1)).index_select(0, slots)
+def choose_matrices(bottlenecks: Sequence[Bottleneck], slots: Tensor) -> Matrices:
+    """`slots: [B]` index `bottlenecks`, all of one rank. One past the last is no change."""
 
-        return [(chosen(down), chosen(up)) for down, up in zip(self.down, self.up, strict=True)]
+    def chosen(matrices: Iterable[Iterable[Tensor]]) -> list[Tensor]:
+        tables = [torch.stack(layer) for layer in zip(*matrices, strict=True)]
+        return [F.pad(table, (0, 0, 0, 0, 0, 1)).index_select(0, slots) for table in tables]
 
-    def add(self, owner: str) -> None:
-        """Give a view a bottleneck adapter that starts as no change."""
-        for index, (down, up) in enumerate(zip(self.down, self.up, strict=True)):
-            drawn = torch.randn(1, *down.shape[1:]) * (3 * down.shape[1]) ** -0.5
-            self.down[index] = nn.Parameter(torch.cat([down.data, drawn.to(down)]))
-            self.up[index] = nn.Parameter(F.pad(up.data, (0, 0, 0, 0, 0, 1)))
-        self.owners.append(owner)
-
-    def drop(self, owner: str) -> None:
-        kept = [slot for slot, name in enumerate(self.owners) if name != owner]
-        for tables in (self.down, self.up):
-            for index, table in enumerate(tables):
-                tables[index] = nn.Parameter(table.data[kept], table.requires_grad)
-        self.owners.remove(owner)
+    down, up = chosen([b.down for b in bottlenecks]), chosen([b.up for b in bottlenecks])
+    return list(zip(down, up, strict=True))
 
 
 def apply_bottleneck(tokens: Tensor, down: Tensor, up: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.tensors import batch_size
+from pov_prompts.method.choices import Passes, ViewChoice
 from pov_prompts.method.outputs import main_tensor
 from pov_prompts.method.prompts import ViewPrompts
-from pov_prompts.method.views import Passes, View
 
 CROSS_VIEW = ("sampled", "all", "partial")
 PARTIAL_SHARE = 1 / 4
@@ -78,7 +78,7 @@ def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 def _passes(prompts: ViewPrompts, own: Tensor, cross_view: str | None) -> tuple[Passes, float]:
     """Each clip's own view and those to compare it with, and the factor on their mean term."""
-    tied = [prompts.index(view) for view in prompts.sources if view not in prompts.head_views]
+    tied = [prompts.index(name) for name in prompts.sources if not prompts.get(name).corrects]
     batch, others, device = own.shape[0], len(tied) - 1, own.device
     if cross_view is None or others < 1 or not prompts.num_tokens:
         return Passes(own[:, None]), 0.0
@@ -104,7 +104,7 @@ def view_tuning_loss(
     model: nn.Module,
     clips: Any,
     labels: Tensor,
-    view: View,
+    view: ViewChoice,
     *,
     weight: float = 1e-3,
     cross_view: str = "sampled",
@@ -113,7 +113,7 @@ def view_tuning_loss(
     """Cross-entropy of each clip's output for its view, plus `weight` times the cross-view loss.
 
     The cross-view loss ties the source views together, so that their joint prompt works. An added
-    view takes no part in it, and nor does one with a head, whose corrected output is what trains.
+    view takes no part in it, and nor does one with an alignment or a head.
 
     Args:
         model: A wrapped model, bare or inside DDP, `nn.DataParallel`, `torch.compile` or peft. It

@@ -1,5 +1,8 @@
 """Masking prompts: patches added to the pixels where the hands and the handled object are."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -55,6 +58,10 @@ class MaskPrompts(FullPrecision):
         values = self.patches.transpose(0, 1).flatten(1).to(frames.dtype) * shown
         masked = frames.flatten(-2).scatter_add(-1, (pixel * shown).expand_as(values), values)
         return masked.view(frames.shape)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Convert the patches as a flat tensor: a memory format for video refuses four axes."""
+        return super()._apply(lambda tensor: fn(tensor.flatten()).view(tensor.shape), recurse)
 
     def extra_repr(self) -> str:
         return f"size={self.size}, kind={self.kind!r}"

@@ -1,9 +1,9 @@
-"""View prompts: a few learned tokens for each camera, at some of a model's layers.
+"""A model's views, and the prompts that they give for a batch.
 
 Axes: `V` views, `P` tokens of a prompt, `D` width, `B` clips.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.method import stored_views
-from pov_prompts.method.bottlenecks import Bottlenecks
-from pov_prompts.method.heads import ViewHead
-from pov_prompts.method.views import NamedViews, check_names
+from pov_prompts.method.bottlenecks import Bottleneck, Matrices, choose_matrices
+from pov_prompts.method.choices import NamedViews, check_names
+from pov_prompts.method.corrections import PARTS
+from pov_prompts.method.view import View
 
 MAX_TOKENS = 1024
-MAX_RANK = 1024
 
 
 class JointPrompt(nn.Module):
@@ -39,18 +39,15 @@ class JointPrompt(nn.Module):
 
 
 class ViewPrompts(NamedViews):
-    """Holds what each view owns: its prompts, and perhaps a bottleneck adapter and a head.
+    """`prompts[name]` is a `View`, and `prompts[name] = other` puts another in its place.
 
-    Adding or dropping a view makes new parameters, so create the optimiser afterwards.
+    Adding or replacing a view makes new parameters, so create the optimiser afterwards.
 
     Attributes:
         sources: The views that make up the joint prompt.
         widths: For each layer that gets new prompts, their width.
-        tokens: For each of those layers, `[V, P, D]`.
-        placeholder: With no tokens, a zero that marks the device and is stored in their place.
-        updates: The bottleneck adapters, if any view has one.
+        by_id: The `View` of each name in `views`.
         starter: If any, a frozen bottleneck that no view applies: a warm start for new ones.
-        heads: The heads of the views in `head_views`, in that order.
     """
 
     def __init__(
@@ -71,196 +68,168 @@ class ViewPrompts(NamedViews):
         self.num_tokens = num_tokens
         self.joint = JointPrompt(joint) if isinstance(joint, str) else joint
         self.dropout = nn.Dropout(dropout)
-        self.updates: Bottlenecks | None = None
-        self.starter: Bottlenecks | None = None
-        self.heads = nn.ModuleList()
-        self.head_views: list[str] = []
-        self.tokens = nn.ParameterDict()
-        self.placeholder: Tensor
-        self.register_buffer("placeholder", None if self.widths else torch.zeros(()))
+        self.starter: Bottleneck | None = None
+        drawn = {}
         for layer, width in self.widths.items():
             # Views start close together: the mean of unrelated tokens would be like none of them.
             shared = 0.1 * torch.randn(num_tokens, width)
-            self.tokens[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
+            drawn[str(layer)] = shared + 0.02 * torch.randn(len(views), num_tokens, width)
+        self.by_id = nn.ModuleList(
+            View({layer: table[index] for layer, table in drawn.items()})
+            for index in range(len(views))
+        )
+
+    def get(self, name: str | int) -> View:
+        """The same as indexing, which peft's stand-in for this module does not pass on."""
+        return cast(View, self.by_id[self.index(name)])
+
+    def put(self, name: str | int, view: View) -> None:
+        shapes = {layer: tuple(tokens.shape) for layer, tokens in view.tokens.items()}
+        if shapes != {str(layer): (self.num_tokens, d) for layer, d in self.widths.items()}:
+            raise InputError(f"A view with tokens of shapes {shapes} does not fit this model.")
+        self.by_id[self.index(name)] = view.to(self.get(name).start).train(self.training)
+
+    __getitem__, __setitem__ = get, put
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.views)
+
+    def items(self) -> list[tuple[str, View]]:
+        return [(name, self.get(index)) for index, name in enumerate(self.views)]
+
+    @property
+    def device(self) -> torch.device:
+        return self.get(0).start.device
+
+    @property
+    def tokens(self) -> dict[str, Tensor]:
+        """For each layer, a copy of all views' tokens, `[V, P, D]`."""
+        views = [view for _, view in self.items()]
+        return {str(n): torch.stack([view.tokens[str(n)] for view in views]) for n in self.widths}
+
+    @property
+    def ranks(self) -> dict[str, int]:
+        """The views that have a bottleneck adapter, and its rank."""
+        return {name: v.bottleneck.rank for name, v in self.items() if v.bottleneck is not None}
+
+    @property
+    def parts(self) -> dict[str, list[str]]:
+        """The views that have closed-form parts, and the names of those."""
+        return {name: list(view.parts) for name, view in self.items() if view.parts}
 
     def forward(
         self, view_ids: Tensor, clips: Tensor | None = None
-    ) -> tuple[dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
-        """Each layer's prompts `[B, P, D]` and bottleneck, for `view_ids: [B]`. Id `V` is joint.
+    ) -> tuple[dict[int, Tensor], list[Matrices]]:
+        """For `view_ids: [B]`, each layer's prompts `[B, P, D]`, and the bottlenecks of each rank.
 
-        Rows with the same index in `clips: [B]` share their dropout, so only their views differ.
+        Id `V` is the joint prompt. Rows with the same index in `clips: [B]` share their dropout, so
+        that only their views differ.
         """
         prompts = {}
-        for layer in self.widths:
-            tokens = self._with_joint(self.tokens[str(layer)]).index_select(0, view_ids)
+        for layer, table in self.tokens.items():
+            tokens = torch.cat([table, self._joint_of(table)[None]]).index_select(0, view_ids)
             if clips is None or not self.dropout.p:
-                prompts[layer] = self.dropout(tokens)
+                prompts[int(layer)] = self.dropout(tokens)
             else:
-                prompts[layer] = tokens * self.dropout(torch.ones_like(tokens))[clips]
-        if self.updates is None:
-            return prompts, []
-        owners = self.updates.owners
-        slots = [owners.index(v) if v in owners else len(owners) for v in (*self.views, "")]
-        chosen = view_ids.new_tensor(slots).index_select(0, view_ids)
-        # Looking at the slots would stall a GPU or a compiler, and DDP wants every table used.
-        may_skip = chosen.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
-        return prompts, [] if may_skip and (chosen == len(owners)).all() else self.updates(chosen)
+                prompts[int(layer)] = tokens * self.dropout(torch.ones_like(tokens))[clips]
+        return prompts, self._bottlenecks(view_ids)
 
-    @property
-    def owners(self) -> list[str]:
-        """The views that have a bottleneck adapter."""
-        return [] if self.updates is None else self.updates.owners
-
-    @property
-    def _any_tensor(self) -> Tensor:
-        return self.tokens[str(min(self.widths))] if self.widths else self.placeholder
-
-    def tables(self) -> list[nn.Parameter]:
-        """The parameters in which each row belongs to one view."""
-        return [*self.tokens.values(), *(self.updates.parameters() if self.updates else ())]
-
-    def head_of(self, view: str) -> ViewHead | None:
-        head = self.heads[self.head_views.index(view)] if view in self.head_views else None
-        return cast("ViewHead | None", head)
-
-    def set_head(self, view: str, head: ViewHead | None) -> None:
-        """Give a view this head in place of any that it has."""
-        view = self.views[self.index(view)]
-        if view in self.head_views:
-            del self.heads[self.head_views.index(view)]
-            self.head_views.remove(view)
-        if head is not None:
-            self.heads.append(head.to(self._any_tensor.device))
-            self.head_views.append(view)
-
-    def needs_heads(self, view_ids: Tensor) -> bool:
-        """False only if none of these views has a head, and that is cheap to tell."""
-        if not self.head_views or not view_ids.is_cpu or torch.compiler.is_compiling():
-            return bool(self.head_views)
-        return any(self.index(view) in view_ids for view in self.head_views)
-
-    def apply_heads(self, outputs: Tensor, descriptors: Tensor, view_ids: Tensor) -> Tensor:
-        """Correct the rows of views that own a head. `view_ids` is `[1]` or `[B]`."""
-        view_ids, corrected = view_ids.view(-1, *[1] * (outputs.ndim - 1)), outputs
-        for view, head in zip(self.head_views, self.heads, strict=True):
-            own = view_ids == self.index(view)
-            corrected = torch.where(own, head(outputs, descriptors), corrected)
-        return corrected
-
-    def _with_joint(self, tokens: Tensor) -> Tensor:
-        sources = tokens
+    def _joint_of(self, table: Tensor) -> Tensor:
         if self.sources != self.views:
-            sources = torch.stack([tokens[self.views.index(view)] for view in self.sources])
-        return torch.cat([tokens, self.joint(sources)[None]])
+            table = torch.stack([table[self.views.index(name)] for name in self.sources])
+        return self.joint(table)
 
-    def owned_by(self, view: str) -> list[Tensor]:
-        """One view's slice of each parameter, detached; writing to it changes the view."""
-        owned = [tokens.detach()[self.index(view)] for tokens in self.tokens.values()]
-        if self.updates is not None and view in self.owners:
-            owned += [p.detach()[self.owners.index(view)] for p in self.updates.parameters()]
-        if (head := self.head_of(view)) is not None:
-            owned += head.buffers()
-        return owned
+    def _bottlenecks(self, view_ids: Tensor) -> list[Matrices]:
+        """One batch for each rank. Padding to one rank would change other views' rounding."""
+        by_rank: dict[int, dict[int, Bottleneck]] = {}
+        # DDP wants a gradient for every parameter, even those of views that the batch lacks.
+        for index, view in self.among(None if torch.is_grad_enabled() else view_ids).items():
+            if view.bottleneck is not None:
+                by_rank.setdefault(view.bottleneck.rank, {})[index] = view.bottleneck
+        chosen = []
+        for group in by_rank.values():
+            owners = list(group)
+            slots = [owners.index(n) if n in group else len(group) for n in range(len(self.views))]
+            rows = view_ids.new_tensor([*slots, len(group)]).index_select(0, view_ids)
+            chosen.append(choose_matrices(list(group.values()), rows))
+        return chosen
 
-    def add_view(self, name: str, *, source: bool = False) -> None:
-        check_names([*self.views, name])
-        self._keep(list(range(len(self.views) + 1)))
-        self.views.append(name)
-        self.sources += [name] * source
-
-    def add_bottleneck(self, view: str, widths: Sequence[int], rank: int) -> None:
-        """Give a view a bottleneck adapter at each layer, whose inputs have `widths`."""
-        view = self.views[self.index(view)]
-        if not widths:
-            raise InputError("A bottleneck adapter needs a known host. This model runs whole.")
-        if not 1 <= rank <= MAX_RANK or view in self.owners:
-            raise InputError(f"A view can have one bottleneck adapter, of rank 1 to {MAX_RANK}.")
-        if self.updates is None:
-            self.updates = Bottlenecks(widths, rank).to(self._any_tensor)
-        if rank != self.updates.rank:
-            raise InputError(f"This model's bottlenecks have rank {self.updates.rank}, not {rank}.")
-        self.updates.add(view)
-
-    def keep_as_warm_start(self, view: str) -> None:
-        """Drop the only view that owns a bottleneck adapter, and keep that as the warm start."""
-        assert self.updates is not None and self.owners == [view]
-        self.starter, self.updates = self.updates.requires_grad_(False), None
-        self.drop_view(view)
+    def among(self, view_ids: Tensor | None) -> dict[int, View]:
+        """The views with these ids, by id; all views if looking would stall a GPU or a compiler."""
+        every = range(len(self.views))
+        if view_ids is None or not view_ids.is_cpu or torch.compiler.is_compiling():
+            return {index: self.get(index) for index in every}
+        return {index: self.get(index) for index in set(view_ids.tolist()) if index in every}
 
     @torch.no_grad()
-    def start_warm(self, view: str, strength: float) -> bool:
-        """Make a view's bottleneck `strength` times the warm start, if there is one of its rank."""
-        if not (self.starter and self.updates and view in self.owners):
-            return False
-        if self.starter.rank != self.updates.rank:
-            return False
-        slot = self.owners.index(view)
-        for own, given in zip(self.updates.down, self.starter.down, strict=True):
-            own[slot] = given[0]
-        for own, given in zip(self.updates.up, self.starter.up, strict=True):
-            own[slot] = strength * given[0]
-        return True
+    def add_view(self, name: str, *, source: bool = False) -> None:
+        """Add a view whose tokens start as the joint prompt, and train if the first view's do."""
+        check_names([*self.views, name])
+        first = self.get(0)
+        view = View({layer: self._joint_of(table) for layer, table in self.tokens.items()})
+        for layer, tokens in view.tokens.items():
+            tokens.requires_grad_(first.tokens[layer].requires_grad)
+        self.by_id.append(view.to(first.start).train(self.training))
+        self.views.append(name)
+        self.sources += [name] * source
 
     def rename_view(self, old: str, new: str) -> None:
         old = self.views[self.index(old)]
         check_names([new if view == old else view for view in self.views])
-        for names in (self.views, self.sources, self.owners, self.head_views):
+        for names in (self.views, self.sources):
             names[:] = [new if view == old else view for view in names]
 
     def drop_view(self, name: str) -> None:
         dropped = self.index(name)
         if self.sources == [self.views[dropped]]:
             raise InputError(f"{name!r} is the joint prompt's only source, so it has to stay.")
-        self.set_head(name, None)
-        self._keep([index for index in range(len(self.views)) if index != dropped])
-        name = self.views.pop(dropped)
-        if self.updates is not None and name in self.owners:
-            self.updates.drop(name)
-            self.updates = self.updates if self.owners else None
+        del self.by_id[dropped], self.views[dropped]
         self.sources = [view for view in self.sources if view in self.views]
 
-    @torch.no_grad()
-    def _keep(self, ids: list[int]) -> None:
-        for layer, tokens in self.tokens.items():
-            self.tokens[layer] = nn.Parameter(self._with_joint(tokens)[ids], tokens.requires_grad)
-
     def get_extra_state(self) -> Tensor:
-        names = ("views", "sources", "owners", "head_views")
-        joint = {"joint": getattr(self.joint, "mode", None)}
-        return stored_views.encode({name: getattr(self, name) for name in names} | joint)
+        names = {"views": self.views, "sources": self.sources, "owners": list(self.ranks)}
+        joint = getattr(self.joint, "mode", None)
+        return stored_views.encode(names | {"parts": self.parts, "joint": joint})
 
     def set_extra_state(self, state: Tensor) -> None:
         """`_load_from_state_dict` has used it."""
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Load views by name, with their heads. A `state_dict` with no names loads row by row."""
-        if prefix + stored_views.KEY in state:
-            self._follow(stored_views.decode(state[prefix + stored_views.KEY]), state, prefix)
-        state[prefix + stored_views.KEY] = None
-        super()._load_from_state_dict(state, prefix, *others)
-
-    def _follow(self, stored: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
-        own = stored_views.decode(self.get_extra_state())
-        for name, what in (("views", "views"), ("owners", "views with a bottleneck adapter")):
-            if set(stored[name]) != set(own[name]):
+        """Load views by name, with their parts. A `state_dict` with no names loads in order."""
+        own, names = (
+            stored_views.decode(self.get_extra_state()),
+            state.get(prefix + stored_views.KEY),
+        )
+        stored = own if names is None else stored_views.decode(names)
+        for key, what in (("views", "views"), ("owners", "views with a bottleneck adapter")):
+            if set(stored[key]) != set(own[key]):
                 raise InputError(
-                    f"The state_dict's {what} are {listed(stored[name])}, but the model's are "
-                    f"{listed(own[name])}. Make them the same with add_view(name, rank=) first."
+                    f"The state_dict's {what} are {listed(stored[key])}, but the model's are "
+                    f"{listed(own[key])}. Make them the same with add_view(name, rank=) first."
                 )
         if stored["joint"] != own["joint"]:
             raise InputError(
                 f"The state_dict is of a model wrapped with joint={stored['joint']!r}."
             )
-        stored_views.reorder(state, f"{prefix}tokens.", stored["views"], self.views)
-        stored_views.reorder(state, f"{prefix}updates.", stored["owners"], self.owners)
-        self.sources = [view for view in self.views if view in stored["sources"]]
-        heads = {view: self.head_of(view) for view in self.head_views}
-        for view in heads:
-            self.set_head(view, None)
-        for index, view in enumerate(stored["head_views"]):
-            parts = [state.get(f"{prefix}heads.{index}.{n}") for n in ViewHead.PARTS]
-            whole = all(part is not None for part in parts)
-            self.set_head(view, ViewHead(*parts) if whole else heads.get(view))  # type: ignore[arg-type]
+        if "parts" not in stored:  # Written before adapter format 4.
+            stored["parts"] = {name: ["head"] for name in stored["head_views"]}
+        stored_views.upgrade(state, prefix, stored["views"], stored["owners"], [*stored["parts"]])
+        self.sources = [name for name in self.views if name in stored["sources"]]
+        by_name = {
+            name: stored_views.take(state, f"{prefix}by_id.{index}.")
+            for index, name in enumerate(stored["views"])
+        }
+        for index, (name, view) in enumerate(self.items()):
+            tensors = {"start": view.start} | by_name[name]
+            for kind, part in PARTS.items():
+                if given := stored_views.take(tensors, f"{kind}."):
+                    setattr(view, kind, part(**given))
+                    tensors |= getattr(view, kind).state_dict(prefix=f"{kind}.")
+                elif kind not in stored["parts"].get(name, ()):
+                    setattr(view, kind, None)
+            state |= {f"{prefix}by_id.{index}.{key}": value for key, value in tensors.items()}
+        state[prefix + stored_views.KEY] = None
+        super()._load_from_state_dict(state, prefix, *others)
 
     def extra_repr(self) -> str:
         return f"views={self.views}, num_tokens={self.num_tokens}"

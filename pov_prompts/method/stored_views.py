@@ -1,4 +1,4 @@
-"""The names that a `state_dict` carries, so that loading it cannot swap cameras or classes."""
+"""Views in a `state_dict` or a file: the names that go with them, and their earlier layout."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts.method.view import START_VALUES
 
 KEY = "_extra_state"
 
@@ -27,9 +28,38 @@ def decode(values: Tensor) -> Any:
         ) from error
 
 
-def reorder(state: dict[str, Any], prefix: str, stored: Sequence[str], own: Sequence[str]) -> None:
-    """Put the rows of each tensor under `prefix` from the `stored` order into our `own`."""
-    rows = [stored.index(name) for name in own]
-    for key, table in list(state.items()):
-        if key.startswith(prefix) and stored != own and len(table) == len(rows):
-            state[key] = table[rows]
+def take(state: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Remove the entries under `prefix`, and give them without it."""
+    return {key[len(prefix) :]: state.pop(key) for key in list(state) if key.startswith(prefix)}
+
+
+def upgrade(
+    state: dict[str, Any],
+    prefix: str,
+    views: Sequence[str],
+    with_bottleneck: Sequence[str],
+    with_head: Sequence[str],
+) -> None:
+    """Rename the tensors of adapter formats 1 to 3, which held all views in shared tables.
+
+    The names give the order of those tables' rows. Tensors of format 4 are left alone.
+    """
+    places = {view: f"{prefix}by_id.{index}" for index, view in enumerate(views)}
+    if state.pop(f"{prefix}placeholder", None) is not None or any(
+        key.startswith(f"{prefix}tokens.") for key in state
+    ):
+        state |= {f"{place}.start": torch.zeros(START_VALUES) for place in places.values()}
+    for old, new, owners in (
+        ("tokens", "tokens", views),
+        ("updates", "bottleneck", with_bottleneck),
+    ):
+        for name, table in take(state, f"{prefix}{old}.").items():
+            if table.shape[:1] != (len(owners),):
+                raise InputError(f"{prefix}{old}.{name} needs a row for each of its views.")
+            for view, row in zip(owners, table, strict=True):
+                state[f"{places[view]}.{new}.{name}"] = row.clone()
+    for index, view in enumerate(with_head):
+        head = take(state, f"{prefix}heads.{index}.")
+        state |= {f"{places[view]}.head.{name}": tensor for name, tensor in head.items()}
+    for name, matrix in take(state, f"{prefix}starter.").items():
+        state[f"{prefix}starter.{name}"] = matrix.squeeze(0) if matrix.ndim == 3 else matrix

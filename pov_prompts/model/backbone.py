@@ -18,6 +18,7 @@ from pov_prompts.backbones.weights.names import named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import host_of
 from pov_prompts.model.base import holds_adapter
+from pov_prompts.model.claim import unmark
 from pov_prompts.model.load import load_with_base
 
 
@@ -62,6 +63,7 @@ def load_backbone(
         run.merge_lora()
         built.model, built.classes, origin = run.backbone, run.classes, origin_of(run.backbone)
         assert origin is not None
+        unmark(built.model)  # The run's wrapper goes no further.
         base, snapshot = origin.base, origin.snapshot
     else:
         built, base = catalogue.published(source, statistics, framewise)

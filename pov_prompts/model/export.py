@@ -19,8 +19,8 @@ from pov_prompts._utils.errors import InputError, brief
 from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import PathLike, new_file
 from pov_prompts.method.losses import logits_of
+from pov_prompts.model.claim import Undo
 from pov_prompts.model.prompted import PromptedModel
-from pov_prompts.model.undo import Undo
 
 MAX_BYTES = 2**31
 """What one ONNX file can hold."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from pov_prompts._utils.errors import InputError, brief, listed
+from pov_prompts._utils.errors import InputError, brief
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.hub import Source
 from pov_prompts.adapters.folder import Adapter
@@ -20,44 +20,46 @@ from pov_prompts.backbones.weights.snapshot import Snapshot, same_fingerprint
 from pov_prompts.hosts import Host, host_of
 from pov_prompts.hosts.opaque import Opaque
 from pov_prompts.hosts.registry import without_peft
-from pov_prompts.method.bottlenecks import Bottlenecks
-from pov_prompts.method.heads import MAX_INPUTS, ViewHead
+from pov_prompts.method.bottlenecks import Bottleneck
+from pov_prompts.method.corrections import MAX_INPUTS, PARTS, Part
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.method.prompts import ViewPrompts
 from pov_prompts.model.base import pooling_as_stored, stored_base
 from pov_prompts.model.checks import check_backbone
+from pov_prompts.model.claim import Claim
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.model.save import prompt_tensors
-from pov_prompts.model.undo import Undo
-from pov_prompts.model.wrap import assemble, baseline_of, own_backbone, prompt_widths
+from pov_prompts.model.twins import twin_of
+from pov_prompts.model.wrap import assemble, baseline_of, prompt_widths
 
 
-def _head(adapter: Adapter, index: int) -> ViewHead:
-    parts, config = adapter.group(f"views.heads.{index}"), adapter.config
+def _part(adapter: Adapter, view: str, kind: str) -> Part:
+    config = adapter.config
+    tensors = adapter.group(f"views.by_id.{config.views.index(view)}.{kind}")
     try:
-        if parts.keys() != set(ViewHead.PARTS):
-            raise InputError(f"It needs {listed(ViewHead.PARTS)}, but has {listed(parts)}.")
-        if not all(part.is_floating_point() for part in parts.values()):
+        if not all(tensor.is_floating_point() for tensor in tensors.values()):
             raise InputError("Its values must be floating-point numbers.")
-        head = ViewHead(**parts)
-        if head.weight.shape[1] > MAX_INPUTS:
+        part = PARTS[kind](**tensors)
+        if part.sizes.get("F", 0) > MAX_INPUTS:
             raise InputError(f"It reads more than the limit of {MAX_INPUTS:,} features.")
-        if config.classes and len(head.bias) != len(config.classes):
-            raise InputError(f"It has {len(head.bias)} outputs for {len(config.classes)} classes.")
+        if config.classes:
+            part.check(K=len(config.classes))
     except InputError as error:
-        raise InputError(
-            f"The head of {config.head_views[index]!r} is unusable. {error}"
-        ) from error
-    return head
+        raise InputError(f"The {kind} of {view!r} is unusable. {error}") from error
+    return part
 
 
 @torch.no_grad()
-def _try_heads(model: PromptedModel) -> None:
-    """Refuse heads that do not fit the model. An opaque one has no input to try them on."""
-    if model.is_opaque or not model.view_prompts.head_views:
+def _check_parts(model: PromptedModel) -> None:
+    """Refuse parts that do not fit the model. An opaque one has no input to try them on."""
+    parts = [part for _, view in model.view_prompts.items() for part in view.parts.values()]
+    if model.is_opaque or not parts:
         return
     clip = next(model.parameters()).new_zeros(1, *model.host.trial_shape)
-    model.read(clip, model.view_prompts.head_views[0])  # It applies every head.
+    features, outputs, descriptors = model.read_raw(clip, describe=True)
+    assert descriptors is not None
+    for part in parts:
+        part.check(D=features.shape[1], K=outputs.shape[1], F=descriptors.shape[1])
 
 
 def _prompts_for(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts | None]:
@@ -70,21 +72,18 @@ def _prompts_for(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts
             f"{brief(config.layers)}, which this {type(host.model).__name__} is not."
         )
     claimed = len(config.views) * config.num_tokens * sum(config.widths)
-    claimed += (len(config.update_views) * config.update_rank + config.starter_rank) * sum(
-        host.widths
-    )
+    claimed += (sum(config.ranks.values()) + config.starter_rank) * sum(host.widths)
     if claimed > 2 * sum(tensor.numel() for tensor in adapter.tensors.values()):
         raise InputError("The adapter's config describes more prompts than its file holds.")
     prompts = ViewPrompts(config.views, widths, config.num_tokens, config.joint, config.dropout)
     prompts.sources = list(config.sources)
-    for view in config.update_views:
-        prompts.add_bottleneck(view, host.widths, config.update_rank)
+    for view, rank in config.ranks.items():
+        prompts[view].bottleneck = Bottleneck(host.widths, rank)
     if config.starter_rank and host.widths:
-        prompts.starter = Bottlenecks(host.widths, config.starter_rank)
-        prompts.starter.add("starter")
-        prompts.starter.requires_grad_(False)
-    for index, view in enumerate(config.head_views):
-        prompts.set_head(view, _head(adapter, index))
+        prompts.starter = Bottleneck(host.widths, config.starter_rank).requires_grad_(False)
+    for view, kinds in config.parts.items():
+        for kind in kinds:
+            setattr(prompts[view], kind, _part(adapter, view, kind))
     if config.mask_size is None:
         return prompts, None
     channels = host.input_shape[host.layout.index("C") - 1] if host.layout else 3
@@ -98,12 +97,11 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
     host = Opaque(without_peft(backbone)) if config.host == "Opaque" else host_of(backbone)
     prompts, masks = _prompts_for(adapter, host)
     weights = named_weights(backbone)
-    snapshot, undo, origin = Snapshot.of(weights), Undo(backbone), origin_of(backbone)
+    snapshot, origin = Snapshot.of(weights), origin_of(backbone)
     baseline = baseline_of(backbone, snapshot)
-    try:
-        backbone = own_backbone(
-            backbone, [*carried, *filter(is_lora, weights)], in_place=not carried
-        )
+    with Claim(backbone, host.classifier) as claim:
+        changing = [*carried, *filter(is_lora, weights)]
+        backbone = twin_of(claim.backbone, copied=changing) if carried else claim.backbone
         host = type(host)(without_peft(backbone))
         if carried:
             install(backbone, carried, config.lora, host=host)
@@ -115,16 +113,16 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
                 f"The base weights differ from those that the adapter was trained on.{own_base} "
                 "To use it on these all the same, pass check_base=False."
             )
-        model = assemble(backbone, type(host), prompts, masks, baseline, undo).eval()
+        model = assemble(backbone, type(host), prompts, masks, baseline, claim).eval()
         rest = {n: t for n, t in adapter.tensors.items() if not n.startswith("backbone.")}
-        copy_tensors(prompt_tensors(model), rest, complete=True)
+        # The parts were built from the file, and may have filled in defaults that it lacks.
+        parts = {id(b) for _, v in prompts.items() for p in v.parts.values() for b in p.buffers()}
+        wanted = {n: t for n, t in prompt_tensors(model).items() if n in rest or id(t) not in parts}
+        copy_tensors(wanted, rest, complete=True)
         has_count = not model.is_opaque or host.classifier is not None
         if config.classes and has_count and len(config.classes) != count_classes(host):
             raise InputError(f"The head does not fit the adapter's {len(config.classes)} classes.")
-        _try_heads(model)
-    except InputError:
-        undo.restore()
-        raise
+        _check_parts(model)
     model.classes, model.class_parts = config.classes, config.class_parts
     model.preprocessing = config.preprocessing or (origin.preprocessing if origin else None)
     return model
@@ -170,15 +168,18 @@ def _shared_by_views(model: PromptedModel) -> dict[str, object]:
 
 
 def _is_same_view(view: str, first: ViewPrompts, second: ViewPrompts) -> bool:
-    held, given = first.owned_by(view), second.owned_by(view)
-    same_role = (view in first.sources) == (view in second.sources)
-    return same_role and len(held) == len(given) and all(map(torch.equal, held, given))
+    held, given = (prompts[view].state_dict() for prompts in (first, second))
+    return (
+        (view in first.sources) == (view in second.sources)
+        and held.keys() == given.keys()
+        and all(torch.equal(held[name], given[name]) for name in held.keys() - {"start"})
+    )
 
 
 def merge_adapters(
     backbone: nn.Module, sources: Sequence[PathLike], **hub_options: Any
 ) -> PromptedModel:
-    """Load the views of several adapters as one, each with its own tokens, bottleneck and head.
+    """Load the views of several adapters as one, each with all that it owns.
 
     They must agree in all that views share, and in any view that two of them hold. The joint prompt
     is made of all of their source views. The warm start and masks are the first one's.
@@ -197,11 +198,8 @@ def merge_adapters(
         theirs = other.view_prompts
         for view in theirs.views:
             if view not in ours.views:
-                rank = theirs.updates.rank if theirs.updates and view in theirs.owners else 0
-                model.add_view(view, rank=rank, source=view in theirs.sources)
-                ours.set_head(view, theirs.head_of(view))
-                for mine, given in zip(ours.owned_by(view), theirs.owned_by(view), strict=True):
-                    mine.copy_(given)
+                model.add_view(view, source=view in theirs.sources)
+                ours[view] = theirs[view]
             elif not _is_same_view(view, ours, theirs):
                 raise InputError(f"{source} has another view named {view!r}. Rename one first.")
     return model

@@ -1,9 +1,7 @@
-"""What a wrapped model is made of, and which wrapped models are alive."""
+"""What a wrapped model is made of."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakSet
 
 from torch import Tensor, nn
 
@@ -16,11 +14,7 @@ from pov_prompts.method import stored_views
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.method.prompts import ViewPrompts
 from pov_prompts.model.baseline import Baseline
-from pov_prompts.model.twins import twin_of
-from pov_prompts.model.undo import Undo
-
-_alive: "WeakSet[ModelParts]" = WeakSet()
-_lock = threading.Lock()
+from pov_prompts.model.claim import Claim
 
 
 class ModelParts(nn.Module):
@@ -33,27 +27,18 @@ class ModelParts(nn.Module):
         view_prompts: ViewPrompts,
         masks: MaskPrompts | None,
         baseline: Baseline,
-        undo: Undo,
+        claim: Claim,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.view_prompts = view_prompts
         self.masks = masks
         self.baseline = baseline
-        self.undo = undo
+        self.claim = claim
         self.classes: list[str] | None = None
         self.class_parts: list[list[str]] | None = None
         self.preprocessing: Preprocessing | None = None
         self._host_type = host_type
-        self._set_alive(True)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._set_alive(True)
-
-    def _set_alive(self, alive: bool) -> None:
-        with _lock:
-            (_alive.add if alive else _alive.discard)(self)
 
     @property
     def host(self) -> Host:
@@ -75,24 +60,19 @@ class ModelParts(nn.Module):
 
     def unwrap(self) -> nn.Module:
         """Give back the host, with the modes and `requires_grad` flags that it came with."""
-        self._set_alive(False)
-        backbone = self.undo.backbone
-        thawed = {p for p, flag in self.undo.flags if flag and not p.requires_grad}
-        for other in holders_of(backbone):
-            if frozen := thawed.intersection(other.backbone.parameters()):
-                other.backbone = twin_of(other.backbone, aliased=frozen)
-        return self.undo.restore()
+        return self.claim.release()
+
+    def own_weights(self) -> None:
+        """Stop sharing the memory of backbone weights that now train with any other wrapper."""
+        for parameter in self.backbone.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.clone()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Shared weights move for all who hold them, so their own heads and prompts go along."""
+        """A twin's parameters are also the claimed backbone's, so the rest of that moves along."""
         super()._apply(fn, recurse)
-        moved = set(self.backbone.parameters())
-        for model in holders_of(self.backbone):
-            if model is not self:
-                nn.Module._apply(model, fn, recurse)
-            given = model.undo.backbone
-            if given is not model.backbone and not moved.isdisjoint(given.parameters()):
-                given._apply(fn, recurse)
+        if self.claim.backbone is not self.backbone:
+            self.claim.backbone._apply(fn, recurse)
         return self
 
     def get_extra_state(self) -> Tensor:
@@ -108,16 +88,8 @@ class ModelParts(nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         state.setdefault(prefix + stored_views.KEY, None)
+        for name, own in self.backbone.named_parameters(f"{prefix}backbone"):
+            # Loading writes in place, and another wrapper may share a frozen weight's memory.
+            if name in state and not own.requires_grad and not own.equal(state[name].to(own)):
+                own.data = own.data.clone()
         super()._load_from_state_dict(state, prefix, *others)
-
-
-def living_models() -> list[ModelParts]:
-    """The wrapped models in this process, copies included, that have not been unwrapped."""
-    with _lock:
-        return list(_alive)
-
-
-def holders_of(backbone: nn.Module) -> list[ModelParts]:
-    """The living models that use any parameter of `backbone`."""
-    parameters = set(backbone.parameters())
-    return [m for m in living_models() if not parameters.isdisjoint(m.backbone.parameters())]

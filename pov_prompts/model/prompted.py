@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,11 +21,12 @@ from pov_prompts.backbones.weights import lora
 from pov_prompts.backbones.weights.install import count_classes
 from pov_prompts.hosts import Host
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.method.heads import MAX_INPUTS
+from pov_prompts.method.bottlenecks import Bottleneck
+from pov_prompts.method.choices import Passes, ViewChoice
+from pov_prompts.method.corrections import MAX_INPUTS
 from pov_prompts.method.pooling import folded
-from pov_prompts.method.views import Passes, View
+from pov_prompts.method.view import View
 from pov_prompts.model.checks import hooks_honoured
-from pov_prompts.model.isolation import training_only
 from pov_prompts.model.parts import ModelParts
 from pov_prompts.model.save import write_model
 from pov_prompts.model.twins import twin_of
@@ -45,8 +46,8 @@ class Reading(NamedTuple):
     """A row for each clip.
 
     Attributes:
-        features: `[B, D]`, the classifier's input.
-        outputs: `[B, K]`, the logits after any head of the view; with no classifier, the embedding.
+        features: `[B, D]`, the classifier's input, before any alignment.
+        outputs: `[B, K]`, the logits; with no classifier, the embedding.
         descriptors: `[B, F]`, what a view's head reads, if they were needed or asked for.
     """
 
@@ -55,12 +56,32 @@ class Reading(NamedTuple):
     descriptors: Tensor | None
 
 
+def _descriptors(host: Host, layers: Layers) -> Tensor | None:
+    return folded(host.descriptors(layers), MAX_INPUTS) if layers.tapped else None
+
+
+def _corrected(
+    host: Host,
+    views: dict[int, View],
+    ids: Tensor,
+    features: Tensor | None,
+    descriptors: Tensor | None,
+    outputs: Tensor,
+) -> Tensor:
+    """`outputs`, with each row corrected by its own view. `ids` is `[1]` or `[B]`."""
+    ids, result = ids.view(-1, *[1] * (outputs.ndim - 1)), outputs
+    for index, view in views.items():
+        own = view.correct(outputs, features, descriptors, host.classify)
+        result = torch.where(ids == index, own, result)
+    return result
+
+
 class PromptedModel(ModelParts):
     """A backbone with view prompts. `wrap_with_view_prompts` and the loaders make these.
 
     Attributes:
         backbone: The host.
-        view_prompts: The module that holds the prompts.
+        view_prompts: The module that holds the views: `view_prompts[name]` is one.
         masks: The masking prompts, if any.
         classes: The name of each output, if known.
         class_parts: The verb and noun of each output, if known.
@@ -75,7 +96,7 @@ class PromptedModel(ModelParts):
     def forward(
         self,
         clips: Any = None,
-        view: View | Passes = None,
+        view: ViewChoice | Passes = None,
         *,
         boxes: Tensor | None = None,
         pixel_values: Tensor | None = None,
@@ -109,24 +130,37 @@ class PromptedModel(ModelParts):
         with nullcontext() if torch.compiler.is_compiling() else hooks_honoured(self):
             layers, ids = self._layers(host, view, clips)
             output = host.call(layers, clips, **options)
-        if not layers.tapped:
+        if not (views := self._correcting(ids)):
             return output
-        descriptors = folded(host.descriptors(layers), MAX_INPUTS)
-        amend = partial(self.view_prompts.apply_heads, descriptors=descriptors, view_ids=ids)
+        aligns = any(one.alignment is not None for one in views.values())
+        features = host.features_after(layers).float() if aligns else None
+        amend = partial(_corrected, host, views, ids, features, _descriptors(host, layers))
         return host.amended(output, amend, labels)
 
-    def features(self, clips: Any, view: View = None) -> Tensor:
-        """One vector for each clip, `[B, D]`: the classifier's input, or else the embedding."""
+    def features(self, clips: Any, view: ViewChoice = None) -> Tensor:
+        """One vector for each clip, `[B, D]`.
+
+        It is the classifier's input before any alignment or, with no classifier, the embedding
+        that `forward` gives.
+        """
         host, clips = self.host, self._as_input(clips)
-        if self.view_prompts.head_views and count_classes(host) is None:
+        if count_classes(host) is None and any(v.corrects for _, v in self.view_prompts.items()):
             return self.read(clips, view).outputs
         return host.features(self._layers(host, view, clips)[0], clips)
 
-    def read(self, clips: Any, view: View = None, *, describe: bool = False) -> Reading:
-        """What one pass gives, in float32 even under autocast, where close classes would tie."""
+    def read(self, clips: Any, view: ViewChoice = None, *, describe: bool = False) -> Reading:
+        """`read_raw` and then `correct`."""
+        ids = self.view_prompts.rows(view, batch_size(clips))[0]
+        return self._correct(self.read_raw(clips, view, describe=describe), ids)
+
+    def read_raw(self, clips: Any, view: ViewChoice = None, *, describe: bool = False) -> Reading:
+        """Run the backbone with the views' tokens and bottlenecks, but no alignment or head.
+
+        The result is in float32 even under autocast, where close classes would tie. It has
+        descriptors if `describe` is set, or if a head may need them.
+        """
         host, clips = self.host, self._as_input(clips)
-        layers, ids = self._layers(host, view, clips)
-        with_heads = bool(layers.tapped)
+        layers, _ = self._layers(host, view, clips)
         if describe:
             layers.tapped = host.tapped_layers
         features, outputs = host.read(layers, clips)
@@ -134,12 +168,34 @@ class PromptedModel(ModelParts):
             raise InputError(
                 f"The model has {len(self.classes)} class names, but {outputs.shape[1]} outputs."
             )
-        descriptors = folded(host.descriptors(layers), MAX_INPUTS) if layers.tapped else None
-        if with_heads and descriptors is not None:
-            outputs = self.view_prompts.apply_heads(outputs, descriptors, ids)
+        return Reading(features, outputs, _descriptors(host, layers))
+
+    def correct(self, raw: Reading, view: ViewChoice | View = None) -> Reading:
+        """Apply the views' alignments and heads to the outputs of `read_raw`, on any device.
+
+        `view` may also be a `View` that is not in the model, on the model's device.
+        """
+        prompts = self.view_prompts
+        moved = Reading._make(part if part is None else part.to(prompts.device) for part in raw)
+        if isinstance(view, View):
+            outputs = view.correct(
+                moved.outputs, moved.features, moved.descriptors, self.host.classify
+            )
+        else:
+            outputs = self._correct(moved, prompts.ids(view, len(raw.outputs))).outputs
+        return raw._replace(outputs=outputs.to(raw.outputs.device))
+
+    def _correct(self, raw: Reading, ids: Tensor) -> Reading:
+        features, outputs, descriptors = raw
+        outputs = _corrected(self.host, self._correcting(ids), ids, features, descriptors, outputs)
         return Reading(features, outputs, descriptors)
 
-    def features_and_logits(self, clips: Any, view: View = None) -> tuple[Tensor, Tensor]:
+    def _correcting(self, ids: Tensor) -> dict[int, View]:
+        """The views that may correct a row with one of these ids, by id."""
+        views = self.view_prompts.among(ids) if self._prompts_on() else {}
+        return {index: view for index, view in views.items() if view.corrects}
+
+    def features_and_logits(self, clips: Any, view: ViewChoice = None) -> tuple[Tensor, Tensor]:
         return self.read(clips, view)[:2]
 
     def apply_masks(self, clips: Tensor, boxes: Tensor | None) -> Tensor:
@@ -169,7 +225,7 @@ class PromptedModel(ModelParts):
         replica._replica_is_off = not self._prompts_on()
         return replica
 
-    def _layers(self, host: Host, view: View | Passes, clips: Any) -> tuple[Layers, Tensor]:
+    def _layers(self, host: Host, view: ViewChoice | Passes, clips: Any) -> tuple[Layers, Tensor]:
         """The way through the layers, and the view of each row of the output."""
         first = host.blocks[0] if len(host.blocks) else self.backbone
         if getattr(first, "_is_fsdp_managed_module", False):
@@ -177,6 +233,7 @@ class PromptedModel(ModelParts):
         batch, on = batch_size(clips), self._prompts_on()
         ids, rows = self.view_prompts.rows(view, batch)
         prompts, bottlenecks = self.view_prompts(ids, rows) if on else ({}, [])
+        has_heads = any(one.head is not None for one in self._correcting(ids).values())
         layers = Layers(
             prompts=prompts,
             bottlenecks=bottlenecks,
@@ -184,7 +241,7 @@ class PromptedModel(ModelParts):
             batch_size=batch,
             checkpointing=self.gradient_checkpointing,
             token_dropout=self.token_dropout if self.training else 0.0,
-            tapped=host.tapped_layers if on and self.view_prompts.needs_heads(ids) else (),
+            tapped=host.tapped_layers if has_heads else (),
         )
         return layers, ids
 
@@ -194,13 +251,9 @@ class PromptedModel(ModelParts):
         Unless `source` puts it into the joint prompt, neither adding nor training it changes any
         other prediction.
         """
+        bottleneck = Bottleneck(self.host.widths, rank) if rank else None
         self.view_prompts.add_view(name, source=source)
-        try:
-            if rank:
-                self.view_prompts.add_bottleneck(name, self.host.widths, rank)
-        except InputError:
-            self.drop_view(name)
-            raise
+        self.view_prompts.get(name).bottleneck = bottleneck
 
     def rename_view(self, old: str, new: str) -> None:
         self.view_prompts.rename_view(old, new)
@@ -209,12 +262,24 @@ class PromptedModel(ModelParts):
         """Remove a view, from the joint prompt too. The ids of later views go down by one."""
         self.view_prompts.drop_view(name)
 
-    def training_only(self, view: str) -> AbstractContextManager[list[nn.Parameter]]:
+    @contextmanager
+    def training_only(self, view: str) -> Iterator[list[nn.Parameter]]:
         """Inside this block, only an added view's tokens and bottleneck adapter can learn.
 
         It gives their parameters, for the optimiser, and restores every flag on leaving.
         """
-        return training_only(self, view)
+        prompts = self.view_prompts
+        if prompts.views[prompts.index(view)] in prompts.sources:
+            raise InputError(
+                f"{view!r} is a source view: training it would move the joint prompt. Add a view."
+            )
+        flags = [(parameter, parameter.requires_grad) for parameter in self.parameters()]
+        try:
+            self.requires_grad_(False)
+            yield list(prompts.get(view).requires_grad_(True).parameters())
+        finally:
+            for parameter, flag in flags:
+                parameter.requires_grad_(flag)
 
     def train(self, mode: bool = True) -> "PromptedModel":
         """Set the mode. What is frozen stays in eval mode, so that its dropout is off."""

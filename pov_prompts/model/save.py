@@ -79,10 +79,14 @@ def write_model(model: ModelParts, folder: Path, scores: Scores | None) -> None:
         num_tokens=prompts.num_tokens,
         joint=prompts.joint.mode,
         dropout=prompts.dropout.p,
-        update_views=list(prompts.owners),
-        update_rank=0 if prompts.updates is None else prompts.updates.rank,
+        tokens_moved={
+            name: moved
+            for name, view in prompts.items()
+            if (moved := view.tokens_moved) is not None
+        },
+        ranks=prompts.ranks,
+        parts=prompts.parts,
         starter_rank=0 if prompts.starter is None else prompts.starter.rank,
-        head_views=list(prompts.head_views),
         mask_size=None if masks is None else masks.size,
         mask_kind=None if masks is None else masks.kind,
         lora=lora,

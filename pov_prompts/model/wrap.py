@@ -15,15 +15,14 @@ from pov_prompts.hosts import Host, host_of
 from pov_prompts.hosts.opaque import Opaque
 from pov_prompts.hosts.probe import verify
 from pov_prompts.hosts.registry import without_peft
+from pov_prompts.method.choices import MAX_VIEWS
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.method.prompts import JointPrompt, ViewPrompts
-from pov_prompts.method.views import MAX_VIEWS
 from pov_prompts.model.baseline import Baseline
 from pov_prompts.model.checks import check_backbone
-from pov_prompts.model.parts import holders_of
+from pov_prompts.model.claim import Claim, Undo
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.model.twins import twin_of
-from pov_prompts.model.undo import Undo
 
 
 def _verify(host: Host, prompted: Collection[int]) -> None:
@@ -61,19 +60,6 @@ def prompt_widths(host: Host, level: str | Sequence[int]) -> dict[int, int]:
     return {layer: host.width(layer) for layer in every if layer in layers}
 
 
-def own_backbone(backbone: nn.Module, changing: Collection[str], *, in_place: bool) -> nn.Module:
-    """The backbone for a new wrapper, which will train or replace the tensors named in `changing`.
-
-    It is a twin if they may not change `in_place`, or if anything that trains would be shared with
-    another wrapped model.
-    """
-    holders = holders_of(backbone)
-    held = {parameter for model in holders for parameter in model.backbone.parameters()}
-    weights = named_weights(backbone)
-    copied = {*changing, *(name for name, t in weights.items() if t in held and t.requires_grad)}
-    return twin_of(backbone, copied=copied) if copied and (holders or not in_place) else backbone
-
-
 def baseline_of(backbone: nn.Module, now: Snapshot | None = None) -> Baseline:
     """`now` is a snapshot of the backbone, if the caller has one."""
     origin, weights = origin_of(backbone), named_weights(backbone)
@@ -89,7 +75,7 @@ def assemble(
     prompts: ViewPrompts,
     masks: MaskPrompts | None,
     baseline: Baseline,
-    undo: Undo,
+    claim: Claim,
 ) -> PromptedModel:
     """Check the backbone against itself, freeze it, and put the parts together."""
     if host_type is not Opaque:
@@ -101,7 +87,7 @@ def assemble(
     weight = next((p for p in backbone.parameters() if p.is_floating_point()), torch.zeros(()))
     for module in filter(None, (prompts, masks)):
         module.to(weight.device, weight.dtype)
-    model = PromptedModel(backbone, host_type, prompts, masks, baseline, undo)
+    model = PromptedModel(backbone, host_type, prompts, masks, baseline, claim)
     return model.train(backbone.training)
 
 
@@ -119,6 +105,8 @@ def wrap_with_view_prompts(
     preprocessing: Preprocessing | None = None,
 ) -> PromptedModel:
     """Freeze `backbone` in place, and give it a few learned tokens for each camera view.
+
+    A backbone that is already wrapped is left alone: the new wrapper gets a twin of it.
 
     Args:
         views: Names, or a count, which gives `view0`, `view1` and so on.
@@ -143,7 +131,7 @@ def wrap_with_view_prompts(
         views = [f"view{index}" for index in range(min(views, MAX_VIEWS + 1))]
     widths = prompt_widths(host, level) if num_tokens else {}
     prompts = ViewPrompts(views, widths, num_tokens, joint, dropout)
-    origin, undo, baseline = origin_of(backbone), Undo(backbone), baseline_of(backbone)
+    origin, baseline = origin_of(backbone), baseline_of(backbone)
     # An opaque model may classify by other means than a linear layer. Its classes are then names.
     has_place = not isinstance(host, Opaque) or host.classifier is not None
     resized = classes is not None and has_place and len(classes) != count_classes(host)
@@ -152,13 +140,13 @@ def wrap_with_view_prompts(
     if train_head and not resized and count_classes(host) is None:
         raise InputError("This model has no classifier to train. Pass classes= to give it one.")
 
-    head = f"{host.classifier_name}." if train_head else ()
-    trained = [name for name in named_weights(backbone) if is_lora(name) or name.startswith(head)]
-    backbone = own_backbone(twin_of(backbone) if resized else backbone, trained, in_place=True)
-    host = type(host)(without_peft(backbone))
-    if resized and classes is not None:
-        new_classifier(host, len(classes))
-    model = assemble(backbone, type(host), prompts, masks, baseline, undo)
+    with Claim(backbone, host.classifier) as claim:
+        lora = [name for name in named_weights(backbone) if is_lora(name)]
+        backbone = twin_of(claim.backbone, copied=lora) if resized else claim.backbone
+        host = type(host)(without_peft(backbone))
+        if resized and classes is not None:
+            new_classifier(host, len(classes))
+        model = assemble(backbone, type(host), prompts, masks, baseline, claim)
     if train_head and host.classifier is not None:
         host.classifier.requires_grad_(True)
     if classes is None and origin and not train_head:

@@ -38,4 +38,7 @@ def learn_warm_start(
     )
     clips = Chosen(run.inputs(rows, augmentation=run.augmentation(simulated)), every)
     stages.learn("warm start", IntoBottleneck(model, view, shares, upright.features), clips, BUDGET)
-    model.view_prompts.keep_as_warm_start(view)
+    bottleneck = model.view_prompts[view].bottleneck
+    assert bottleneck is not None
+    model.view_prompts.starter = bottleneck.requires_grad_(False)
+    model.drop_view(view)

@@ -87,7 +87,8 @@ class CrossFitted(Objective):
     ) -> None:
         super().__init__()
         self.model, self.weight = model, weight
-        model.requires_grad_(False).view_prompts.tokens.requires_grad_(True)
+        for _, view in model.requires_grad_(False).view_prompts.items():
+            view.tokens.requires_grad_(True)
         view_ids = model.view_prompts.ids(examples.views, len(examples.views))
         tables = {"heads": heads, "labels": examples.labels, "folds": examples.events % FOLDS}
         for name, table in (tables | {"view_ids": view_ids}).items():

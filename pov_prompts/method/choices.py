@@ -10,7 +10,7 @@ from torch import Tensor
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.method.precision import FullPrecision
 
-View = str | int | Sequence[str | int | None] | Tensor | None
+ViewChoice = str | int | Sequence[str | int | None] | Tensor | None
 """One view for a batch, or one for each clip. None is the joint prompt."""
 
 MAX_VIEWS = 4096
@@ -44,8 +44,7 @@ class NamedViews(FullPrecision):
         self.views = list(views)
 
     @property
-    def _any_tensor(self) -> Tensor:
-        """One on the device where ids are needed."""
+    def device(self) -> torch.device:
         raise NotImplementedError
 
     def _unknown(self, view: object) -> InputError:
@@ -65,9 +64,9 @@ class NamedViews(FullPrecision):
             return int(view)
         raise self._unknown(view)
 
-    def ids(self, view: View, batch_size: int) -> Tensor:
+    def ids(self, view: ViewChoice, batch_size: int) -> Tensor:
         """Check `view`, and give its ids: `[1]` for a whole batch, `[B]`, or `[passes, B]`."""
-        device = self._any_tensor.device
+        device = self.device
         if isinstance(view, Tensor):
             self._check_ids(view)
             ids = view.to(device, torch.long)
@@ -85,7 +84,7 @@ class NamedViews(FullPrecision):
             )
         return ids
 
-    def rows(self, view: View | Passes, batch_size: int) -> tuple[Tensor, Tensor | None]:
+    def rows(self, view: ViewChoice | Passes, batch_size: int) -> tuple[Tensor, Tensor | None]:
         """The id of each row of the output and, if clips go through more than once, its clip."""
         ids = self.ids(view.ids.T if isinstance(view, Passes) else view, batch_size)
         if ids.ndim == 1:

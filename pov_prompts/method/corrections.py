@@ -1,0 +1,114 @@
+"""The parts of a view that are computed in closed form, and never train by gradient.
+
+To add a tensor to a part, name it in `SHAPES`. To add a part, subclass `Part` and list it in
+`PARTS`. Saving, loading, validation and merging follow from those two tables.
+Axes: `B` clips, `D` features, `F` values of a descriptor, `K` outputs.
+"""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from pov_prompts._utils.errors import InputError, listed
+
+MAX_INPUTS = 7_200
+"""The largest `F`. With 100 classes, such a head and a bottleneck adapter fit in 4 MB."""
+
+
+class Part(nn.Module):
+    """Float32 buffers, given by name or in the order of `SHAPES`.
+
+    Attributes:
+        SHAPES: For each tensor, a letter for each of its axes.
+        DEFAULTS: Scalars that may be left out, by a caller or by an older file.
+        sizes: The length of each axis, by its letter.
+    """
+
+    SHAPES: ClassVar[Mapping[str, str]]
+    DEFAULTS: ClassVar[Mapping[str, float]] = {}
+
+    def __init__(self, /, *ordered: Tensor | float, **named: Tensor | float) -> None:
+        super().__init__()
+        given = {**self.DEFAULTS, **dict(zip(self.SHAPES, ordered, strict=False)), **named}
+        if given.keys() != self.SHAPES.keys() or len(ordered) > len(self.SHAPES):
+            raise InputError(f"It needs {listed(self.SHAPES)}, but has {listed(given)}.")
+        self.sizes: dict[str, int] = {}
+        for name, axes in self.SHAPES.items():
+            tensor = torch.as_tensor(given[name]).detach()
+            self.sizes = dict(zip(axes, tensor.shape, strict=False)) | self.sizes
+            if (wanted := [self.sizes.get(axis, axis) for axis in axes]) != list(tensor.shape):
+                raise InputError(f"Its {name} has shape {list(tensor.shape)}, not {wanted}.")
+            self.register_buffer(name, tensor.float().contiguous().clone())
+
+    def check(self, **sizes: int) -> None:
+        """Raise unless this part fits a model whose axes have these sizes."""
+        for axis, size in sizes.items():
+            if self.sizes.get(axis, size) != size:
+                what = {"D": "features", "F": "descriptor values", "K": "outputs"}[axis]
+                raise InputError(
+                    f"This view's {type(self).__name__} is for {self.sizes[axis]} {what}, but the "
+                    f"model gives {size}."
+                )
+
+
+class Statistics(Part):
+    """The mean and standard deviation of a camera's features. They change no output."""
+
+    SHAPES: ClassVar = {"mean": "D", "deviation": "D"}
+    mean: Tensor
+    deviation: Tensor
+
+
+class Alignment(Part):
+    """The classifier reads `features * scale + shift`."""
+
+    SHAPES: ClassVar = {"scale": "D", "shift": "D"}
+    scale: Tensor
+    shift: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        self.check(D=features.shape[1])
+        return features * self.scale.float() + self.shift.float()
+
+
+class ViewHead(Part):
+    """The outputs become `gain * outputs + weight @ descriptor + bias`.
+
+    Attributes:
+        support: The labelled or taught clips behind it, times the share of classes that they cover.
+    """
+
+    SHAPES: ClassVar = {"weight": "KF", "bias": "K", "gain": "", "support": ""}
+    DEFAULTS: ClassVar = {"support": 0.0}
+    weight: Tensor
+    bias: Tensor
+    gain: Tensor
+    support: Tensor
+
+    def forward(self, outputs: Tensor, descriptors: Tensor) -> Tensor:
+        self.check(F=descriptors.shape[1])
+        with torch.autocast(outputs.device.type, enabled=False):
+            correction = descriptors @ self.weight.float().T + self.bias
+        return add_rows(self.gain * outputs, correction).to(outputs.dtype)
+
+
+PARTS: Mapping[str, type[Part]] = {
+    "statistics": Statistics,
+    "alignment": Alignment,
+    "head": ViewHead,
+}
+"""By the name of the view's attribute that holds each."""
+
+
+def add_rows(outputs: Tensor, rows: Tensor) -> Tensor:
+    """Add `rows: [B, K]` to `outputs` of `K` values for each clip, or for each of its tokens."""
+    count = rows.shape[1]
+    if outputs.shape[1:].numel() == count:
+        return outputs + rows.view(-1, *outputs.shape[1:])
+    if outputs.shape[-1] != count:
+        raise InputError(
+            f"This view corrects {count} outputs, but the model gives {tuple(outputs.shape[1:])}."
+        )
+    return outputs + rows.view(-1, *[1] * (outputs.ndim - 2), count)
