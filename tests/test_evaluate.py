@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from pov_prompts import InputError, evaluate, load_backbone, paired_gain, wrap_with_view_prompts
-from pov_prompts.method.heads import ViewHead
+from pov_prompts.method.corrections import ViewHead
 from pov_prompts.training.items import group_numbers, inputs_of, label_tensor
 
 NAMES = list("abcdefgh")
@@ -57,7 +57,7 @@ def test_views_are_compared_on_the_labelled_clips_by_groups(task):
     model.add_view("mirror")
     width = model.read(inputs, describe=True).descriptors.shape[1]
     head = ViewHead(torch.zeros(8, width), torch.zeros(8), torch.tensor(-1.0))
-    model.view_prompts.set_head("mirror", head)
+    model.view_prompts["mirror"].head = head
     names = {i: NAMES[labels[i]] for i in range(30, 90)}
     takes = [f"take {i // 10}" for i in range(90)]
     front, mirror = (evaluate(model, inputs, names, view, takes) for view in ("front", "mirror"))

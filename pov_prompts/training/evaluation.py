@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones.weights.install import count_classes
-from pov_prompts.method.views import View
+from pov_prompts.method.choices import ViewChoice
 from pov_prompts.model.prompted import FixedView, PromptedModel
 from pov_prompts.model.wrap import wrap_with_view_prompts
 from pov_prompts.training.intervals import Gain, accuracy_interval, paired_gain
@@ -116,7 +116,7 @@ def evaluate(
     model: nn.Module,
     clips: Any,
     labels: Any,
-    view: View = None,
+    view: ViewChoice = None,
     groups: Any = None,
     *,
     classes: Sequence[str] | None = None,
