@@ -1,6 +1,7 @@
 """Small videos and manifests for tests."""
 
 import csv
+import struct
 from fractions import Fraction
 
 import av
@@ -29,8 +30,8 @@ def write_video(
 ):
     """Encode uint8 `[T, H, W, 3]` frames.
 
-    `times` are timestamps in seconds. `rotation` is counter-clockwise degrees, or the arguments of
-    `set_display_rotation`. Other options go to the encoder, such as `g=30, bf=2`.
+    `times` are timestamps in seconds. `rotation` is counter-clockwise degrees, or those and whether
+    to mirror; it needs an MP4 file. Other options go to the encoder, such as `g=30, bf=2`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     codec = codec or ("libvpx" if path.suffix == ".webm" else "libx264")
@@ -43,14 +44,24 @@ def write_video(
             stream.codec_context.color_range = av.video.reformatter.ColorRange.JPEG
         if times is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation is not None:
-            stream.set_display_rotation(*(rotation if isinstance(rotation, tuple) else [rotation]))
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame.pts = index if times is None else round(times[index] * 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if rotation is not None:
+        _turn(path, *(rotation if isinstance(rotation, tuple) else [rotation]))
     return path
+
+
+def _turn(path, degrees, mirrored=False):
+    """Write the matrix in the track's header, which older releases of PyAV cannot."""
+    cos, sin = (round(f(np.radians(degrees)) * 2**16) for f in (np.cos, np.sin))
+    across = -1 if mirrored else 1
+    data = bytearray(path.read_bytes())
+    matrix = (across * cos, -sin, 0, across * sin, cos)
+    struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, *matrix)
+    path.write_bytes(data)
 
 
 def write_frames(folder, frames, name="{}.png", first=0):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO, TypeVar
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.data.pointers import refuse_pointer
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ _CLOCK = re.compile(r"(?:(\d{1,4}):)?([0-5]?\d):([0-5]?\d)([.,]\d+)?")
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8 text, with errors that name the file."""
+    refuse_pointer(path)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             yield file

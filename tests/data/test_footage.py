@@ -1,5 +1,7 @@
 """Footage whose time or pixels are not what they seem is read right, or refused by `check`."""
 
+import io
+import struct
 from datetime import datetime, timedelta
 
 import av
@@ -176,7 +178,8 @@ def encode(path, pixels, layout, stored, codec="ffv1", **tags):
         stream.codec_context.pix_fmt = stored
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
-            setattr(frame, name, value)
+            if hasattr(frame, name):
+                setattr(frame, name, value)
         container.mux([*stream.encode(frame), *stream.encode()])
     return path
 
@@ -230,7 +233,8 @@ def shown(path, signal, weights, size, bits=8, full=False, **tags):
         stream.codec_context.pix_fmt = layout
         for name, value in (tags | {"color_range": 1 + full}).items():
             setattr(stream.codec_context, name, value)
-            setattr(frame, name, value)
+            if hasattr(frame, name):
+                setattr(frame, name, value)
         container.mux([*stream.encode(frame), *stream.encode()])
     with open_video(path) as video:
         return video.read([0], (4, 8 * len(signal)))[0, 2, 4::8].astype(int)
@@ -246,6 +250,9 @@ def shown(path, signal, weights, size, bits=8, full=False, **tags):
         (BT601, (640, 360), {}),
         (BT601, (720, 1280), {"colorspace": 6}),
         (BT709, (32, 80), {"colorspace": 1}),
+        (BT2020, (32, 80), {"colorspace": 9}),
+        (BT2020, (32, 80), {"color_primaries": 9}),
+        (BT709, (32, 80), {"colorspace": 1, "color_trc": 9}),
     ],
 )
 def test_colours_follow_the_tags_or_else_the_size(tmp_path, weights, size, tags, bits, full):
@@ -273,3 +280,172 @@ def test_hdr_shows_ordinary_colours_as_they_were_and_keeps_highlights(tmp_path, 
     *colours, white, lamp = shown(tmp_path / "a.mkv", curve(nits), BT2020, (32, 112), 10, **tags)
     assert np.abs(colours - COLOURS).max() <= 5
     assert 245 <= white.min() <= white.max() < lamp.min()
+
+
+@pytest.mark.parametrize(("code", "name"), [(8, "YCgCo"), (14, "ICtCp"), (12, "matrix 12")])
+def test_a_colour_space_that_cannot_be_converted_is_named(tmp_path, code, name):
+    path = encode(
+        tmp_path / "a.mkv", np.zeros((3, 16, 16), "u1"), "yuv444p", "yuv444p", colorspace=code
+    )
+    assert f"a.mkv is in a colour space that cannot be converted to RGB ({name}" in problem(path)
+
+
+@pytest.mark.parametrize("layout", ["gray10le", "gray12le", "yuv420p12le"])
+def test_depth_packed_as_video_is_refused_but_dim_colour_is_not(tmp_path, layout):
+    def write(name, shares, hue=0.5):
+        frame, top = av.VideoFrame(96, 32, layout), 2 ** int(layout[-4:-2]) - 1
+        for plane, values in zip(frame.planes, (shares, hue, 0.5), strict=False):
+            rows = np.frombuffer(plane, "<u2").reshape(plane.height, -1)
+            rows[:, : plane.width] = values * top
+        with av.open(str(tmp_path / name), "w") as container:
+            stream = container.add_stream("ffv1", rate=10, width=96, height=32, pix_fmt=layout)
+            container.mux([*stream.encode(frame), *stream.encode()])
+        return tmp_path / name
+
+    near = 0.07 + 0.09 * RAMP  # About 35 to 85 cm, on LeRobot's scale.
+    assert f"{layout[-4:-2]}-bit values from only" in problem(write("depth.mkv", near))
+    assert not problem(write("grey.mkv", RAMP))
+    if "yuv" in layout:
+        assert not problem(write("dim.mkv", near, 0.45 + 0.1 * RAMP[0, ::2]))
+
+
+def recording(kind, frames, start=0, codec="libx264", sar="1", **options):
+    """The bytes of a file at 10 frames a second, whose clock begins at `start` seconds."""
+    with av.open(data := io.BytesIO(), "w", format=kind, options=options) as container:
+        coding = {"g": "5"} | ({"x264-params": f"sar={sar}/1"} if codec == "libx264" else {})
+        height, width = frames[0].shape[:2]
+        rate = 10 if codec == "libx264" else 25
+        stream = container.add_stream(codec, rate, coding, width=width, height=height)
+        for number, pixels in enumerate(frames, rate * start):
+            frame = av.VideoFrame.from_ndarray(pixels.copy(), format="rgb24")
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts", "message"),
+    [
+        ("mpegts", [(30, 0), (20, 0)], "jumps by -3.0 s"),
+        ("mpegts", [(20, 0), (90, 0)], "jumps by -2.0 s"),
+        ("mpegts", [(30, 0), (10, 0), (30, 4)], "jumps by -3.0 s"),
+        ("mpegts", [(30, 500), (20, 0)], "joined end to end"),
+        ("mpegts", [(30, 0), (20, 500)], "joined end to end"),
+        ("mpeg", [(50, 0), (75, 0)], "joined end to end"),
+        ("matroska", [(30, 0), (50, 0)], "jumps by -3.0 s"),
+    ],
+)
+def test_joined_recordings_are_refused(tmp_path, kind, parts, message):
+    codec = "mpeg2video" if kind == "mpeg" else "libx264"
+    (path := tmp_path / "joined").write_bytes(
+        b"".join(recording(kind, numbered_frames(count), start, codec) for count, start in parts)
+    )
+    assert message in problem(path)
+    with pytest.raises(InputError, match="joined"):
+        open_video(path)
+
+
+def test_a_recording_that_goes_on_in_another_stream_is_refused(tmp_path):
+    parts = [recording("mpegts", numbered_frames(30), mpegts_start_pid=n) for n in ("256", "400")]
+    (path := tmp_path / "a.ts").write_bytes(b"".join(parts))
+    assert "goes on in a second video stream" in problem(path)
+
+
+def test_pieces_of_one_recording_may_be_joined(tmp_path):
+    parts = [recording("mpegts", numbered_frames(30, first=10 * s), s) for s in (1, 4)]
+    (path := tmp_path / "a.ts").write_bytes(b"".join(parts))
+    assert frame_numbers(read(path, 60)) == list(range(10, 70))
+
+
+def square(height, width, stretch=1):
+    """A picture with a white square, half as high as its shorter side, in its middle."""
+    down, across = np.ogrid[:height, :width]
+    half = min(height, width * stretch) / 4
+    inside = (abs(down + 0.5 - height / 2) < half) & (
+        abs(across + 0.5 - width / 2) * stretch < half
+    )
+    return np.repeat(inside[..., None] * np.uint8(255), 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "later", "side"),
+    [
+        ("a.ts", (128, 192), 32),
+        ("a.ts", (96, 64), 21),
+        ("a.ts", (32, 192), 8),
+        ("a.ts", (64, 96, 2), 16),
+        ("a.ts", (64, 48, 2), 32),
+        ("folder", (96, 64), 21),
+        ("folder", (128, 192), 32),
+    ],
+)
+def test_a_square_stays_square_when_the_picture_changes_shape(tmp_path, name, later, side):
+    before, after, path = [square(64, 96)] * 10, [square(*later)] * 10, tmp_path / name
+    if name == "folder":
+        write_frames(path, before + after)
+    else:
+        sar = later[2] if len(later) > 2 else 1
+        path.write_bytes(recording("mpegts", before, 1) + recording("mpegts", after, 2, sar=sar))
+    with open_video(path, 10) as video:
+        for times in (np.arange(20) / 10, [1.7], [0.2]):
+            for time, bright in zip(times, video.read(times)[..., 0] > 127, strict=True):
+                found = bright.any(1).sum(), bright.any(0).sum()
+                assert found == pytest.approx([32 if time < 1 else side] * 2, abs=1), time
+                assert bright[32, 48]
+
+
+def cropped(path, picture, top, bottom, left, right, **options):
+    """A video whose container's header cuts off these borders."""
+    height, width = picture.shape[:2]
+    data = bytearray(write_video(path, [picture] * 2, crf=1, **options).read_bytes())
+    if path.suffix == ".mkv":  # The track's tags, which are not needed, make room for the crop.
+        crop = b"".join(
+            bytes([0x54, code, 0x81, value])
+            for code, value in zip(b"\xbb\xaa\xcc\xdd", (top, bottom, left, right), strict=True)
+        )
+        track = data.index(b"\xae\x01\0\0\0\0\0\0")
+        sizes = data.index(bytes([0xB0, 0x81, width, 0xBA, 0x81, height]))
+        spare = data.index(b"\x73\xc5\x88", track)  # The track's id, then its flags and language.
+        codec = data.index(b"\x86\x8fV_MPEG4", spare)
+        data[sizes - 1] += len(crop)
+        data[sizes:sizes] = crop
+        void = codec - spare - len(crop) - 2
+        data[spare:codec] = bytes([0xEC, 0x80 + void]) + bytes(void)
+    else:
+        kept = width - left - right, 1, height - top - bottom, 1
+        crop = struct.pack(">I4s8i", 40, b"clap", *kept, left - right, 2, top - bottom, 2)
+        at = data.rindex(b"moov")
+        for box in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+            at = data.index(box, at)
+            struct.pack_into(">I", data, at - 4, int.from_bytes(data[at - 4 : at], "big") + 40)
+        at = data.index(b"avcC", at) - 4
+        data[at:at] = crop
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize(("name", "turn"), [("a.mov", None), ("a.mp4", 90), ("a.mkv", None)])
+def test_a_crop_in_the_header_is_applied(tmp_path, name, turn):
+    picture = np.zeros((64, 96, 3), np.uint8)
+    picture[4:48, 24:88] = 120
+    picture[4:26, 24:56] = 240
+    path = cropped(tmp_path / name, picture, 4, 16, 24, 8, rotation=turn)
+    expected = np.rot90(picture[4:48, 24:88], (turn or 0) // 90).astype(int)
+    assert np.abs(read(path, 1)[0] - expected).max() <= 8
+    with open_video(path) as video:
+        half = expected[::2, ::2]
+        assert np.abs(video.read([0], half.shape[:2])[0] - half).mean() < 4
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "frames/0.png", "frames/2.png", "a.json", "all.csv"])
+def test_a_git_lfs_pointer_is_named(tmp_path, command, name):
+    write_video(tmp_path / "a.mp4", numbered_frames(3))
+    write_frames(tmp_path / "frames", numbered_frames(3))
+    (tmp_path / "all.csv").write_text("video,view,boxes\na.mp4,a,a.json\nframes,b,\n")
+    (tmp_path / name).write_text(POINTER)
+    ok, output = command("check", tmp_path / "all.csv")
+    assert not ok and f"{tmp_path / name} is a Git LFS pointer" in output

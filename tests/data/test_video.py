@@ -214,6 +214,11 @@ def test_real_files_match_a_plain_decoding_of_every_frame(real_data):
             assert 0 < video.duration - (frames[-1].time - frames[0].time) < 0.21, path
             for frame in (frames[-1], frames[0], frames[len(frames) // 2]):
                 matrix = "itu709" if path.name == "sample_rotate_and_reflect.mp4" else None
-                pixels = frame.to_ndarray(format="rgb24", src_colorspace=matrix)  # Untagged HD.
+                pixels = frame.to_ndarray(  # That file is untagged HD.
+                    format="rgb24",
+                    src_colorspace=matrix,
+                    src_color_range=frame.color_range,
+                    dst_colorspace="smpte240m",  # PyAV 15 heeds tags only if this differs.
+                )
                 expected = TURNED.get(path.name, np.asarray)(pixels)
                 assert np.array_equal(video.read([frame.time - frames[0].time])[0], expected), path

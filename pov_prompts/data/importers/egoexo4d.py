@@ -16,6 +16,7 @@ from pov_prompts.data.importers.common import (
     laid_out_as,
 )
 from pov_prompts.data.manifest import Row, name_key
+from pov_prompts.data.pointers import refuse_pointer
 from pov_prompts.data.table import Table, open_text
 
 HEAD = "head"
@@ -30,6 +31,7 @@ def read_egoexo4d(annotations: Path, root: Path, *, benchmark: bool = False) -> 
     `root` holds `takes/` and `takes.json`. The glasses are the view `head`, whatever their number.
     `benchmark` keeps only the keysteps that the recognition benchmark has as classes.
     """
+    refuse_pointer(annotations)
     document, takes_file = read_json(annotations), root / "takes.json"
     takes = _takes(takes_file if takes_file.exists() else companion(annotations, "takes.json"))
     wanted = _benchmark_steps(annotations) if benchmark else None

@@ -6,18 +6,28 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.extras import naming_extras
-from pov_prompts.data.video.pixels import measurements, require_brightness, to_rgb
+from pov_prompts.data.video.container import find_end, open_container, picture_streams, stated_end
+from pov_prompts.data.video.pixels import (
+    fitted,
+    has_colour,
+    measurements,
+    require_brightness,
+    same_shape,
+    to_rgb,
+)
+from pov_prompts.data.video.releases import ONE_THREAD, header_crop, keyframe_index
 from pov_prompts.data.video.timing import MAX_SIDE, OVERRUN, ROUNDING, Footage, Frame, Size
 
 with naming_extras():
     import av
     from av.video.reformatter import VideoReformatter
+    from PIL import Image
 
 BLIND_SEEK = 5.0
 """Where a file does not list its keyframes, seek only across gaps of this many seconds."""
@@ -25,19 +35,13 @@ BLIND_SEEK = 5.0
 _SELF_TIMED = ("mpegvideo", "m4v")
 """Bare streams whose own headers must state the rate."""
 
-# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__[:2]) < 19 else {}
 
+class _Decoded(NamedTuple):
+    """A frame, its timestamp, and the width of its pixels over their height."""
 
-def open_container(path: Path) -> av.container.InputContainer:
-    """By its absolute path, so that FFmpeg never takes a name for a protocol."""
-    return av.open(str(path.absolute()), "r", **_ANY_TAGS)
-
-
-def picture_streams(container: av.container.InputContainer) -> list[av.VideoStream]:
-    """The video streams that are not cover art."""
-    cover = av.stream.Disposition.attached_pic
-    return [stream for stream in container.streams.video if not stream.disposition & cover]
+    frame: av.VideoFrame
+    ticks: int
+    stretch: float
 
 
 class VideoFile(Footage):
@@ -48,8 +52,9 @@ class VideoFile(Footage):
         self._scaler = VideoReformatter()
         self._targets: Sequence[float] = ()
         # Where decoding stands: the frame on screen at `_reached`, and the next if it is known.
-        self._held: list[av.VideoFrame | None] = []
+        self._held: list[_Decoded | None] = []
         self._reached = -math.inf
+        self._first_stretch = 0.0
         with self._named_errors():
             self._open()
             try:
@@ -60,6 +65,9 @@ class VideoFile(Footage):
 
     def close(self) -> None:
         self._container.close()
+
+    def inspect(self) -> None:
+        self.read([0], (16, 16))
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -88,11 +96,12 @@ class VideoFile(Footage):
         bare = single or (no_clock and kind.name not in _SELF_TIMED)
         if bare and not single and kind.name != "mjpeg":  # In the others, seeking loses count.
             raise self._untimed()
+        self._crop = header_crop(stream)
         self._decoded = self._decode(after_seek=False)
         self._held = [first := next(self._decoded, None)]
         if first is None:
             raise InputError(f"{self.path} has no picture: none of its frames can be decoded.")
-        self._origin, self._tick = _ticks(first), float(stream.time_base or 1)
+        self._origin, self._tick = first.ticks, float(stream.time_base or 1)
         average = None if kind.name in _SELF_TIMED else stream.average_rate
         self.fps = float(average or stream.guessed_rate or 25)
         if single and next(self._decoded, None) is not None:
@@ -101,19 +110,30 @@ class VideoFile(Footage):
             self.timed = fps is not None
             self._tick, self.fps = self._tick * self.fps / (fps or self.fps), fps or self.fps
 
-        matrix = first.side_data.get("DISPLAYMATRIX")
+        matrix = first.frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (
             (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), "=i4")[:5]
         )
         self._sideways = abs(b) > abs(a)
         down, across = (b, c) if self._sideways else (d, a)
         self._flips = np.s_[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
-        stretch = float(stream.sample_aspect_ratio or 1)
-        width = round(first.width * stretch) if abs(stretch - 1) > 0.01 else first.width
-        self.size = (width, first.height) if self._sideways else (first.height, width)
+        self._shape = self._shape_of(first)
+        self.size = (self._shape[1], self._shape[0]) if self._sideways else self._shape
 
-        self.duration = 1 / self.fps if single else (self._find_end() - self._origin) * self._tick
-        self._check_depth(first)
+        step = 1 / (self.fps * self._tick)
+        end = self._origin + step if single else stated_end(self._container, self._origin)
+        if end is None:
+            self._held, end = [], find_end(self.path, self._container, self._origin, step)
+        self.duration = (end - self._origin) * self._tick
+        self._check_depth(first.frame)
+
+    def _shape_of(self, decoded: _Decoded) -> Size:
+        """A frame's height and width once it is cropped and its pixels are square."""
+        top, bottom, left, right = self._crop
+        height, width = decoded.frame.height - top - bottom, decoded.frame.width - left - right
+        if min(height, width) < 1:
+            raise InputError(f"{self.path} has a crop in its header that leaves no picture.")
+        return height, round(width * decoded.stretch) if abs(decoded.stretch - 1) > 0.01 else width
 
     def _untimed(self) -> InputError:
         return InputError(
@@ -122,31 +142,21 @@ class VideoFile(Footage):
         )
 
     def _check_depth(self, first: av.VideoFrame) -> None:
-        """Cameras make video of up to 12 bits. Deeper pixels may be measurements."""
-        bits = first.format.components[0].bits
-        if "f16" in first.format.name or bits > 16:
+        """Deep pixels may be measurements. Cameras' own video is in colour, with up to 12 bits."""
+        layout = first.format
+        bits = layout.components[0].bits
+        if "f16" in layout.name or bits > 16:
             raise measurements(self.path, "floating-point or 32-bit values")
-        if bits > 12:
-            times = np.linspace(0, self.duration, 8, endpoint=False).tolist()
-            frames = self._walk(times, between=False)
-            wide = (frame.to_ndarray(format="gray16le", threads=1)[::2, ::2] for frame in frames)
-            require_brightness(self.path, wide)
+        if bits < (9 if layout.name.startswith("gray") else 12):
+            return
+        times = np.linspace(0, self.duration, 8, endpoint=False).tolist()
 
-    def _find_end(self) -> float:
-        """Trust the stream's header where it is exact, and otherwise read the last packets."""
-        stream, kind = self._stream, self._container.format.name
-        start = self._origin if kind == "avi" else stream.start_time or 0
-        if stream.duration and not kind.startswith("mpeg"):
-            return start + stream.duration
-        self._held, usual = [], 1 / (self.fps * self._tick)
-        near_end = start + int(stream.duration - 1 / self._tick) if stream.duration else 2**40
-        for position in (max(near_end, self._origin), self._origin):
-            self._container.seek(position, stream=self._stream)
-            packets = self._container.demux(self._stream)
-            ends = (p.pts + (p.duration or usual) for p in packets if p.pts is not None)
-            if (end := max(ends, default=None)) is not None:
-                return end
-        return self._origin + usual
+        def sample() -> Iterator[av.VideoFrame]:
+            return (decoded.frame for decoded in self._walk(times, between=False))
+
+        if bits > 12 or not any(map(has_colour, sample())):
+            wide = (frame.to_ndarray(format="gray16le", **ONE_THREAD) for frame in sample())
+            require_brightness(self.path, (picture[::2, ::2] for picture in wide), bits)
 
     def _packets(self, *, after_seek: bool) -> Iterator[av.Packet]:
         """Packets from where the container stands; after a seek, from the next keyframe."""
@@ -158,16 +168,17 @@ class VideoFile(Footage):
             packets = dropwhile(lambda packet: packet.pos is None, packets)
         return dropwhile(lambda packet: not packet.is_keyframe or packet.pts is None, packets)
 
-    def _decode(self, *, after_seek: bool) -> Iterator[av.VideoFrame]:
+    def _decode(self, *, after_seek: bool) -> Iterator[_Decoded]:
         """Frames in the order they are shown. Some that no target falls on are left out."""
         frames = self._decode_packets(after_seek)
         if self._container.format.name == "avi" and self._stream.codec_context.has_b_frames:
             return _timed_by_arrival(frames, None if after_seek else 0)
         return frames
 
-    def _decode_packets(self, after_seek: bool) -> Iterator[av.VideoFrame]:
+    def _decode_packets(self, after_seek: bool) -> Iterator[_Decoded]:
         codec = self._stream.codec_context
         newest = earliest = -math.inf
+        stretch = None
         for number, packet in enumerate(self._packets(after_seek=after_seek)):
             if (pts := packet.pts) is not None:
                 if after_seek and not number:
@@ -183,17 +194,27 @@ class VideoFile(Footage):
             for frame in codec.decode(packet):
                 if frame.pts is None:
                     raise self._untimed()
+                if stretch is None or frame.key_frame:
+                    stretch = self._stretch()
                 if frame.pts >= earliest:
-                    yield frame
+                    yield _Decoded(frame, frame.pts, stretch)
 
-    def _seek(self, target: float) -> av.VideoFrame:
+    def _stretch(self) -> float:
+        """The container's pixel shape holds until the stream changes its own, as broadcasts do."""
+        coded = float(self._stream.codec_context.sample_aspect_ratio or 1)
+        self._first_stretch = self._first_stretch or coded
+        if coded != self._first_stretch:
+            return coded
+        return float(self._stream.sample_aspect_ratio or 1)
+
+    def _seek(self, target: float) -> _Decoded:
         """Go to a frame at or before `target`, backing off if the container lands after it."""
         position, step = target, 0.25 / self._tick
         while position > self._origin:
             self._container.seek(int(position), stream=self._stream)
             self._decoded = self._decode(after_seek=True)
             frame = next(self._decoded, None)
-            if frame is not None and _ticks(frame) <= target:
+            if frame is not None and frame.ticks <= target:
                 return frame
             position, step = position - step, step * 2
         self.close()
@@ -202,29 +223,29 @@ class VideoFile(Footage):
         return next(self._decoded)
 
     def _worth_seeking(self, position: int, target: float) -> bool:
-        index = self._stream.index_entries
-        found = index.search_timestamp(int(target))
+        index = keyframe_index(self._stream)
+        found = index.search_timestamp(int(target)) if len(index) else -1
         if found >= 0 and position < index[found].timestamp:
             return True
         unlisted = not len(index) or index[len(index) - 1].timestamp < target
         return unlisted and (target - position) * self._tick > BLIND_SEEK
 
-    def _walk(self, times: Sequence[float], *, between: bool) -> Iterator[av.VideoFrame]:
+    def _walk(self, times: Sequence[float], *, between: bool) -> Iterator[_Decoded]:
         """The frame on screen at each time or, with `between`, all from the first to the last."""
         targets = [self._origin + (max(time, 0) + ROUNDING) / self._tick for time in times]
         self._targets = () if between else targets
         with self._named_errors():
             (shown, *ahead), self._held = self._held or [None], []
             passed = targets[0] < self._reached
-            if shown is None or passed or self._worth_seeking(_ticks(shown), targets[0]):
+            if shown is None or passed or self._worth_seeking(shown.ticks, targets[0]):
                 shown, ahead = self._seek(targets[0]), []
             coming = ahead[0] if ahead else next(self._decoded, None)
             for number, target in enumerate(targets):
-                may_seek = number and not between and coming is not None
-                if may_seek and self._worth_seeking(_ticks(coming), target):
+                may_seek = number and not between
+                if may_seek and coming and self._worth_seeking(coming.ticks, target):
                     shown = self._seek(target)
                     coming = next(self._decoded, None)
-                while coming is not None and _ticks(coming) <= target:
+                while coming is not None and coming.ticks <= target:
                     shown, coming = coming, next(self._decoded, None)
                     if between and number:
                         yield shown
@@ -234,25 +255,36 @@ class VideoFile(Footage):
                     yield shown
             self._held, self._reached = [shown, coming], targets[-1]
 
-    def _check_reaches(self, last: av.VideoFrame, time: float) -> None:
-        end = (_ticks(last) + last.duration - self._origin) * self._tick
+    def _check_reaches(self, last: _Decoded, time: float) -> None:
+        end = (last.ticks + last.frame.duration - self._origin) * self._tick
         if time > end + OVERRUN:
             raise InputError(
                 f"{self.path} has no frame at {time:g} s: its picture stops at {end:g} s. "
                 "The file may be cut short."
             )
 
-    def _upright(self, frames: Iterator[av.VideoFrame], size: Size | None) -> Iterator[Frame]:
+    def _upright(self, frames: Iterator[_Decoded], size: Size | None) -> Iterator[Frame]:
         height, width = (size or self.size)[:: -1 if self._sideways else 1]
         previous = None
-        for frame in frames:
-            if frame is not previous:
-                with self._named_errors():
-                    pixels = to_rgb(self._scaler, frame, width, height)
+        for decoded in frames:
+            if decoded is not previous:
+                pixels = self._pixels(decoded, height, width)
                 pixels = (pixels.swapaxes(0, 1) if self._sideways else pixels)[self._flips]
-                time = (_ticks(frame) - self._origin) * self._tick
-                previous, result = frame, Frame(time, np.ascontiguousarray(pixels))
+                time = (decoded.ticks - self._origin) * self._tick
+                previous, result = decoded, Frame(time, np.ascontiguousarray(pixels))
             yield result
+
+    def _pixels(self, decoded: _Decoded, height: int, width: int) -> np.ndarray:
+        frame, shape, codec = decoded.frame, self._shape_of(decoded), self._stream.codec_context
+        try:
+            if not any(self._crop) and same_shape(shape, self._shape):
+                return to_rgb(self._scaler, frame, width, height, codec)
+            whole = to_rgb(self._scaler, frame, frame.width, frame.height, codec)
+        except InputError as error:
+            raise InputError(f"{self.path} {error}") from None
+        top, bottom, left, right = self._crop
+        kept = whole[top : frame.height - bottom, left : frame.width - right]
+        return fitted(Image.fromarray(kept), shape, self._shape, (height, width))
 
     def frames_at(self, times: Sequence[float], size: Size | None = None) -> Iterator[Frame]:
         return self._upright(self._walk(times, between=False), size)
@@ -261,18 +293,12 @@ class VideoFile(Footage):
         return self._upright(self._walk([start, end], between=True), size)
 
 
-def _timed_by_arrival(frames: Iterator[av.VideoFrame], last: int | None) -> Iterator[av.VideoFrame]:
+def _timed_by_arrival(frames: Iterator[_Decoded], last: int | None) -> Iterator[_Decoded]:
     """AVI stores no presentation times, and FFmpeg's guesses go wrong once frames are reordered."""
-    for frame in frames:
-        if frame.dts is not None:
-            last = frame.dts
+    for decoded in frames:
+        if decoded.frame.dts is not None:
+            last = decoded.frame.dts
         elif last is not None:
-            last += frame.duration or 1
+            last += decoded.frame.duration or 1
         if last is not None:
-            frame.pts = last
-            yield frame
-
-
-def _ticks(frame: av.VideoFrame | None) -> int:
-    assert frame is not None and frame.pts is not None
-    return frame.pts
+            yield decoded._replace(ticks=last)

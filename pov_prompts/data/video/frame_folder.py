@@ -10,8 +10,9 @@ import numpy as np
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.extras import naming_extras
+from pov_prompts.data.pointers import refuse_pointer
 from pov_prompts.data.video.frame_names import REMEMBERED_FOLDERS, list_frames
-from pov_prompts.data.video.pixels import measurements, require_brightness
+from pov_prompts.data.video.pixels import fitted, measurements, require_brightness
 from pov_prompts.data.video.timing import ROUNDING, Footage, Frame, Size, on_screen, stamp
 
 with naming_extras():
@@ -80,10 +81,11 @@ class FrameFolder(Footage):
         return start, end
 
     def frames_at(self, times: Sequence[float], size: Size | None = None) -> Iterator[Frame]:
-        previous = None
+        previous, size = None, size or self.size
         for index in on_screen(self._times, times).tolist():
             if index != previous:
-                pixels = _load(self.path / self._name(index), size or self.size)
+                picture = _load(self.path / self._name(index), size)
+                pixels = fitted(picture, (picture.height, picture.width), self.size, size)
                 previous, frame = index, Frame(float(self._times[index]), pixels)
             yield frame
 
@@ -108,6 +110,7 @@ def _opened(file: Path) -> Iterator[Image.Image]:
                 raise measurements(file, "floating-point, signed or 32-bit values")
             yield image
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        refuse_pointer(file)
         raise InputError(f"{file} cannot be decoded: {error}.") from None
 
 
@@ -140,7 +143,8 @@ def _inspect(folder: Path, version: int) -> bool:
     return bool(deep)
 
 
-def _load(file: Path, size: Size | None) -> np.ndarray:
+def _load(file: Path, size: Size | None) -> Image.Image:
+    """A picture as upright RGB. A JPEG comes smaller if it will be shrunk to `size` anyway."""
     with _opened(file) as stored:
         if size:
             stored.draft("RGB", (max(size), max(size)))
@@ -149,10 +153,10 @@ def _load(file: Path, size: Size | None) -> np.ndarray:
         image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    image = image.convert("RGB")
-    return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image)
+    return image.convert("RGB")
 
 
 @lru_cache(maxsize=REMEMBERED_FOLDERS)
 def _picture_size(file: Path, version: int) -> Size:
-    return _load(file, None).shape[:2]
+    picture = _load(file, None)
+    return picture.height, picture.width

@@ -11,6 +11,7 @@ from typing import Any
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
 from pov_prompts.data.manifest import Row
+from pov_prompts.data.pointers import refuse_pointer
 from pov_prompts.data.video.file import VideoFile
 from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.timing import Footage, stamp
@@ -24,6 +25,7 @@ def open_video(path: PathLike, fps: float | None = None) -> Footage:
         return FrameFolder(path, fps)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty (0 bytes).")
+    refuse_pointer(path)
     return VideoFile(path, fps)
 
 

@@ -8,15 +8,22 @@ import numpy as np
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.extras import naming_extras
+from pov_prompts.data.video.releases import FRAMES_HAVE_TAGS, ONE_THREAD, TO_RGB
+from pov_prompts.data.video.timing import Size
 
 with naming_extras():
     import av
-    from av.video.reformatter import Colorspace, VideoReformatter
+    from av.video.reformatter import ColorRange, VideoReformatter
+    from PIL import Image
 
 LEAST_GREYS = 64
 """Of 256. Deep pictures that span fewer hold measurements, such as depth, and not brightness."""
 
-_UNTAGGED, _BT2020, _PQ, _HLG = 2, 9, 16, 18  # The codes of ITU-T H.273.
+# The codes of ITU-T H.273.
+_BT709, _UNTAGGED, _RESERVED, _BT601, _BT2020, _PQ, _HLG = 1, 2, 3, 5, 9, 16, 18
+_CONVERTIBLE = (0, _BT709, 4, _BT601, 6, 7, _BT2020)
+_OTHER_MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 14: "ICtCp", 15: "IPT-C2"}
+
 _WHITE_NITS = 203  # Reference white, from ITU-R BT.2408.
 _KNEE = 0.85
 """The share of white's light from which highlights are compressed, so as not to be cut off."""
@@ -27,25 +34,69 @@ _BT2020_TO_BT709 = np.array(
 )
 
 
-def to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: int) -> np.ndarray:
-    """A frame as uint8 `[height, width, 3]`."""
-    hdr, matrix = frame.color_trc in (_PQ, _HLG), None
-    if frame.colorspace == _UNTAGGED and not frame.format.is_rgb:
-        short, long = sorted((frame.width, frame.height))
-        if hdr or frame.color_primaries == _BT2020:
-            matrix = Colorspace.BT2020
-        elif long >= 1280 or short > 576:  # Where players take HD to begin.
-            matrix = Colorspace.ITU709
-    pixels = scaler.reformat(
-        frame,
-        width,
-        height,
-        "rgb48le" if hdr else "rgb24",
-        src_colorspace=matrix,
-        src_color_range=frame.color_range,
-        threads=1,
-    ).to_ndarray()
-    return _tone_mapped(pixels, frame.color_trc, frame.color_primaries) if hdr else pixels
+def to_rgb(
+    scaler: VideoReformatter,
+    frame: av.VideoFrame,
+    width: int,
+    height: int,
+    decoder: av.VideoCodecContext,
+) -> np.ndarray:
+    """A frame as uint8 `[height, width, 3]`. An error's text is to follow the file's name."""
+    tagged = frame if FRAMES_HAVE_TAGS else decoder
+    transfer, primaries = tagged.color_trc, tagged.color_primaries
+    hdr = transfer in (_PQ, _HLG)
+    if not frame.format.is_rgb:
+        frame.colorspace = _matrix(frame, wide=hdr or primaries == _BT2020)
+    if FRAMES_HAVE_TAGS and not hdr:  # These go unused, but some releases refuse rare values.
+        frame.color_trc = frame.color_primaries = _UNTAGGED
+    if frame.format.name.startswith("gray") and not frame.color_range:
+        frame.color_range = ColorRange.JPEG
+    layout = "rgb48le" if hdr else "rgb24"
+    try:
+        pixels = scaler.reformat(
+            frame, width, height, layout, src_color_range=frame.color_range, **TO_RGB
+        ).to_ndarray()
+    except (av.FFmpegError, OSError) as error:
+        raise _inconvertible(f"{frame.format.name}: {error.strerror}") from None
+    return _tone_mapped(pixels, transfer, primaries) if hdr else pixels
+
+
+def _matrix(frame: av.VideoFrame, *, wide: bool) -> int:
+    """The matrix that a player would use. `wide` says that other tags point to BT.2020."""
+    code = frame.colorspace
+    if code in _CONVERTIBLE:
+        return code
+    if code not in (_UNTAGGED, _RESERVED) and not frame.format.name.startswith("gray"):
+        raise _inconvertible(_OTHER_MATRICES.get(code, f"matrix {code} of ITU-T H.273"))
+    short, long = sorted((frame.width, frame.height))
+    is_hd = long >= 1280 or short > 576
+    return _BT2020 if wide else _BT709 if is_hd else _BT601
+
+
+def _inconvertible(name: str) -> InputError:
+    return InputError(
+        f"is in a colour space that cannot be converted to RGB ({name}). Export it again as BT.709."
+    )
+
+
+def same_shape(one: Size, other: Size) -> bool:
+    """Whether two sizes have one aspect ratio, apart from an encoder's rounding."""
+    return abs(one[0] * other[1] / (one[1] * other[0]) - 1) < 0.02
+
+
+def fitted(picture: Image.Image, shape: Size, window: Size, size: Size) -> np.ndarray:
+    """Show a picture of this `shape` undistorted in a `window`, with black bars where they differ.
+
+    The result is the window, resized to `size`.
+    """
+    if same_shape(shape, window):
+        return np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR))
+    shares = np.divide(shape, window)
+    height, width = np.maximum(np.rint(size * shares / shares.max()), 1).astype(int).tolist()
+    canvas = Image.new("RGB", size[::-1])
+    corner = (size[1] - width) // 2, (size[0] - height) // 2
+    canvas.paste(picture.resize((width, height), Image.Resampling.BILINEAR), corner)
+    return np.array(canvas)
 
 
 def _tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
@@ -73,8 +124,18 @@ def _linear(transfer: int) -> np.ndarray:
     return np.where(signal <= 0.5, signal**2 / 3, bright).astype(np.float32)
 
 
-def require_brightness(path: Path, pictures: Iterable[np.ndarray]) -> None:
-    """Raise unless the top 8 bits show these uint16 pictures. No more are read than it takes."""
+def has_colour(frame: av.VideoFrame) -> bool:
+    """Whether the hue varies across a frame."""
+    if frame.format.name.startswith("gray"):
+        return False
+    return bool(np.ptp(frame.to_ndarray(format="yuv444p", **ONE_THREAD)[1:], (1, 2)).max() > 1)
+
+
+def require_brightness(path: Path, pictures: Iterable[np.ndarray], bits: int = 16) -> None:
+    """Raise unless the top 8 bits show these pictures, which were widened from `bits` to uint16.
+
+    No more are read than it takes.
+    """
     low, high = np.inf, -np.inf
     for picture in pictures:
         values = picture[(picture > 0) & (picture < 0xFFFF)]  # Sensors mark gaps with these two.
@@ -84,7 +145,8 @@ def require_brightness(path: Path, pictures: Iterable[np.ndarray]) -> None:
         if high - low >= 256 * LEAST_GREYS:
             return
     if low <= high:
-        raise measurements(path, f"16-bit values from only {low:.0f} to {high:.0f}")
+        low, high = low / 2 ** (16 - bits), high / 2 ** (16 - bits)
+        raise measurements(path, f"{bits}-bit values from only {low:.0f} to {high:.0f}")
 
 
 def measurements(path: Path, values: str) -> InputError:

@@ -65,7 +65,8 @@ class Footage(ABC):
     def close(self) -> None:
         """Release the file."""
 
-    def inspect(self) -> None:  # noqa: B027 (opening a file has done it all)
+    @abstractmethod
+    def inspect(self) -> None:
         """Look for faults that would take too long to look for at every opening."""
 
     def require_rate(self) -> None:
