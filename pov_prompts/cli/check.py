@@ -17,11 +17,12 @@ def check(
         Path | None, typer.Option(help="A test manifest, to check too and to search for leaks.")
     ] = None,
 ) -> None:
-    """Summarise a manifest and list every row that cannot be used. Exits with 1 if there is one.
+    """Summarise a manifest and list unusable or contradictory rows. Exits with 1 if there is one.
 
     Example: pov-prompts check train.csv --against test.csv
     """
     from pov_prompts.data.checks import find_problems
+    from pov_prompts.data.contradictions import find_contradictions
     from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
     from pov_prompts.data.manifest import parse_manifest
 
@@ -31,6 +32,7 @@ def check(
         print_summary(parsed)
         manifests.append(parsed)
         problems += faults + [str(problem) for problem in find_problems(parsed)]
+        problems += find_contradictions(parsed.rows)
     if against:
         leaks = find_leaks(footprint(manifests[0].rows), manifests[1].rows)
         for sentence in describe_leaks([leak for leak in leaks if leak.by_design]):

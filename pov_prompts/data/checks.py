@@ -8,6 +8,7 @@ from pathlib import Path
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.progress import say, track
 from pov_prompts.data.boxes import check_boxes
+from pov_prompts.data.contradictions import shared_frames
 from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
 from pov_prompts.data.manifest import TIMES_ADVICE, Manifest, Row, time_like_columns
 from pov_prompts.data.table import read_seconds
@@ -49,6 +50,10 @@ def find_problems(manifest: Manifest) -> list[Problem]:
         problems += _row_problems(rows, video)
         if isinstance(video, FrameFolder) and video.missing:
             sparse[rows[0].name] = video.missing
+    faulty = {id(problem.row) for problem in problems}
+    problems += [
+        Problem(*found) for found in shared_frames(manifest.rows) if id(found[0]) not in faulty
+    ]
     if sparse:
         say(f"Frames are missing from {listed(sparse, 3)}: {sum(sparse.values()):,} in all.")
     return sorted(problems, key=lambda problem: problem.row.line)

@@ -58,6 +58,37 @@ def test_each_cause_is_named_and_each_file_opened_once(tmp_path, monkeypatch):
     assert len(opened) == 3
 
 
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("b.mp4,side,x,1,3,e,r", None),
+        ("b.mp4,side,,1,3.3,e,r", None),
+        ("a.mp4,front,y,1,3,f,r", None),
+        ("a.mp4,front,y,0,2,e,r", None),
+        ("a.mp4,front,y,1.99,4,e,s", None),
+        ("a.mp4,front,x,1,3,e,s", "recordings 's' and 'r' (row 2) both claim the same frames"),
+        ("a.mp4,side,x,0,2,e,r", "view 'side' has the same frames of a.mp4 as 'front' in row 2"),
+        ("b.mp4,side,y,0,2,e,r", "event 'e' is 'y' here, but 'x' in row 2"),
+        ("b.mp4,side,x,0,4,e,r", "event 'e' lasts 4 s here, but 2 s in row 2"),
+        ("b.mp4,front,x,0,2,e,r", "event 'e' has a second clip from 'front'"),
+    ],
+)
+def test_rows_are_compared_with_each_other(tmp_path, command, second, message):
+    for name in "ab":
+        write_video(tmp_path / f"{name}.mp4", numbered_frames(4), 1)
+    header, first = "video,view,label,start,end,event,recording", "a.mp4,front,x,0,2,e,r"
+    (path := tmp_path / "all.csv").write_text(f"{header}\n{first}\n{second}\n")
+    ok, output = command("check", path)
+    assert ok if message is None else not ok and f"row 3: {message}" in output
+
+
+def test_shared_frames_are_found_behind_a_longer_segment(tmp_path):
+    video = write_video(tmp_path / "a.mp4", numbered_frames(9), 1)
+    spans = [("r", 0, 8), ("s", 1, 4), ("r", 2, 3), ("t", 8, 9)]
+    rows = [Row(video, start=start, end=end, recording=name) for name, start, end in spans]
+    assert {problem.row for problem in find_problems(Manifest(video, rows))} == set(rows[:3])
+
+
 def test_check_imports_no_torch(tmp_path):
     script = "from pov_prompts.cli.check import check; import sys, pathlib; "
     script += "check(*map(pathlib.Path, sys.argv[1:])); assert 'torch' not in sys.modules"
