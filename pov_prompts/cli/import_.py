@@ -72,10 +72,14 @@ def lerobot(
             help="Keep only this many episodes, from the first.", min=1, show_default="all"
         ),
     ] = None,
+    subtasks: Annotated[
+        bool,
+        typer.Option(help="Write a row for each subtask, if the data set labels them."),
+    ] = True,
     revision: Revision = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """A LeRobot data set: cameras become views, episodes events, and tasks labels.
+    """A LeRobot data set: cameras become views, and tasks or subtasks become labels.
 
     Example: pov-prompts import lerobot my-data-set --out clips.csv
     """
@@ -83,7 +87,11 @@ def lerobot(
 
     refuse_existing(out, overwrite=overwrite)  # Before any download.
     rows = read_lerobot(
-        source, views=split_names(views or ""), episodes=episodes, revision=revision
+        source,
+        views=split_names(views or ""),
+        episodes=episodes,
+        subtasks=subtasks,
+        revision=revision,
     )
     _write(rows, Path(source), out, None, overwrite)
 

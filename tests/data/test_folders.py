@@ -35,6 +35,12 @@ def test_every_kind_of_field(tmp_path):
         (["take_1", "take_2"], ["front", "side"], True),
         (["1", "2"], ["left_wrist", "right_wrist"], False),
         (["take_1", "take_2"], ["left_wrist", "top"], False),
+        (["ann_sits", "bob_waves"], ["front", "side"], False),
+        (["take1", "take2"], ["back_left", "back_right", "front_left", "front_right"], False),
+        (["take1", "take2"], ["cam_1_left", "cam_1_right", "cam_2_left", "cam_2_right"], False),
+        (["take1", "take2"], ["1_ir", "1_rgb", "2_ir", "2_rgb"], False),
+        (["take1", "take2"], ["left_wrist", "top", "wrist"], False),
+        (["open", "open_door"], ["front", "side"], False),
     ],
 )
 def test_a_name_with_two_readings_is_settled_or_refused(tmp_path, events, views, clear):
@@ -43,7 +49,28 @@ def test_a_name_with_two_readings_is_settled_or_refused(tmp_path, events, views,
         with pytest.raises(InputError, match=r"could be .* --views"):
             read_folders(tmp_path, FLAT)
     rows = read_folders(tmp_path, FLAT, views=() if clear else views)
-    assert [row.view for row in rows] == views * 2 and len({row.event for row in rows}) == 2
+    found = sorted((row.event.rpartition("/")[2], row.view) for row in rows)
+    assert found == [(event, view) for event in events for view in views]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cameras", "views"),
+    [
+        ("{event}_{view}", ["top", "wrist", "left_wrist"], ["top", "wrist"]),
+        ("{event}_{view}", ["wrist", "left_wrist"], ["wrist"]),
+        ("{event}_{view}", ["top", "left_wrist", "right_wrist"], ["top", "wrist"]),
+        ("{view}-{event}", ["top", "wrist", "wrist-left"], ["top", "wrist"]),
+        ("{view}_{event}", ["top", "wrist", "wrist_2"], ["top", "wrist", "wrist_2"]),
+    ],
+)
+def test_a_listed_camera_does_not_take_the_clips_of_a_longer_name(
+    tmp_path, pattern, cameras, views
+):
+    names = {pattern.format(event=e, view=c): c for e in ("take1", "take2") for c in cameras}
+    rows = read_folders(tree(tmp_path, *(f"{name}.mp4" for name in names)), pattern, views=views)
+    assert {row.video.stem: row.view for row in rows} == {
+        name: camera for name, camera in names.items() if camera in views
+    }
 
 
 @pytest.mark.parametrize(

@@ -220,3 +220,14 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path, command):
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)) as pipe:
         assert command("import", "folders", tmp_path / "root", "--out", tmp_path / "a.csv")[0]
     assert rb"\u524d" in pipe.buffer.getvalue()
+
+
+@pytest.mark.parametrize("name", ["{}.png", "take2-{:06d}.png"])
+@pytest.mark.parametrize("first", [0, 1, 95])
+def test_a_folder_of_frames_must_begin_with_its_recording(command, tmp_path, name, first):
+    write_frames(tmp_path / "AB123", numbered_frames(12), name, first)
+    (path := tmp_path / "list.csv").write_text("id,actions,length\nAB123,c001 0 0.2,9\n")
+    ok, output = command(
+        "import", "charades-ego", path, "--root", tmp_path, "--out", tmp_path / "a.csv"
+    )
+    assert ok if first < 2 else not ok and "AB123 has no frame 0 or 1" in output

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.data.importers.common import companion, first_present, frame_span, look_up
+from pov_prompts.data.importers.common import companion, footage_from_start, frame_span, look_up
 from pov_prompts.data.leaks import SHARED_EVENTS
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table
@@ -94,7 +94,7 @@ def _cameras(recording: Path) -> list[str]:
 def _segments(root: Path) -> Callable[[str, str, int, int, int, Action], Row]:
     @cache
     def footage(recording: str, camera: str) -> tuple[Path, float | None]:
-        path = first_present(root / recording / f"{camera}.mp4", root / recording / camera)
+        path = footage_from_start(root / recording / f"{camera}.mp4", root / recording / camera)
         return path, LABEL_FPS if path.is_dir() else None
 
     def segment(

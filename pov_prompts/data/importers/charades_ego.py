@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.progress import say
-from pov_prompts.data.importers.common import first_present
+from pov_prompts.data.importers.common import footage_from_start
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table, open_text
 
@@ -26,7 +26,7 @@ def read_charades_ego(annotations: Path, root: Path, classes: Path | None = None
         name = cells["id"]
         recording = name.removesuffix("EGO") if len(name) > _ID_LENGTH else name
         view = "third-person" if recording == name else "first-person"
-        video = first_present(root / f"{name}.mp4", root / name)
+        video = footage_from_start(root / f"{name}.mp4", root / name)
         fps = FRAME_FPS if video.is_dir() else None
         rows = []
         for action in filter(str.strip, cells["actions"].split(";")):

@@ -1,5 +1,7 @@
 """What the importers share."""
 
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -8,6 +10,7 @@ from typing import TypeVar
 
 from pov_prompts._utils.errors import InputError, brief, printable
 from pov_prompts.data.manifest import name_key
+from pov_prompts.data.video.frame_names import PICTURES
 
 T = TypeVar("T")
 
@@ -22,6 +25,25 @@ def frame_span(first: int, last: int, fps: float) -> tuple[float, float]:
 def first_present(*candidates: Path) -> Path:
     """The first path that exists, or else the first."""
     return next((path for path in candidates if path.exists()), candidates[0])
+
+
+def footage_from_start(*candidates: Path) -> Path:
+    """`first_present`, but a folder of frames must have frame 0 or 1, or its times would shift."""
+    path = first_present(*candidates)
+    if not path.is_dir():
+        return path
+    with os.scandir(path) as entries:  # One name shows the pattern, and there may be millions.
+        names = (e.name for e in entries if e.name.lower().endswith(PICTURES) and e.name[0] != ".")
+        parts = re.fullmatch(r"(.*?)(\d+)(\D*)", next(names, ""))
+    if parts:
+        before, digits, after = parts.groups()
+        firsts = (f"{before}{n:0{width}}{after}" for n in (0, 1) for width in (1, len(digits)))
+        if not any((path / name).exists() for name in firsts):
+            raise InputError(
+                f"{path} has no frame 0 or 1, so it does not begin where the annotations do. "
+                "Extract the whole recording"
+            )
+    return path
 
 
 def companion(annotations: Path, name: str) -> Path:

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.data.importers.common import companion, first_present, look_up
+from pov_prompts.data.importers.common import companion, footage_from_start, look_up
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table
 
@@ -35,7 +35,7 @@ def read_epic_kitchens(annotations: Path, root: Path) -> list[Row]:
         files = (
             f / f"{video}.{x}" for f in (person / "videos", person, root) for x in ("MP4", "mp4")
         )
-        path = first_present(*files, person / "rgb_frames" / video, person / video)
+        path = footage_from_start(*files, person / "rgb_frames" / video, person / video)
         if not path.is_dir():
             return path, None
         if video not in rates():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -17,6 +17,9 @@ MOST_FIELDS = 5
 
 _FIELDS = ("view", "label", "verb", "noun", "event", "recording", "clip")
 _BLANK = re.compile(r"(\{[a-z][a-z0-9_]*\}|\*)")
+_WORD_BEFORE = re.compile(r"[^\W_]+(?:[^\w/]|_)+$")
+_WORD_AFTER = re.compile(r"(?:[^\w/]|_)+[^\W_]+")
+_LETTER = re.compile(r"[^\W\d_]")
 
 Fields = dict[str, str]
 
@@ -118,40 +121,101 @@ def _expression(pattern: str, views: Collection[str], repeat: str) -> re.Pattern
             pieces.append(f"(?P={name})")
         else:
             seen.add(name)
-            choices = "|".join(map(re.escape, views)) if name == "view" else ""
+            longest_first = sorted(views, key=len, reverse=True) if name == "view" else []
+            choices = "|".join(map(re.escape, longest_first))
             pieces.append(f"(?P<{name}>{choices or '[^/]' + repeat})")
     return re.compile("".join(pieces))
 
 
 def _readings(
     names: dict[str, str], pattern: str, views: Collection[str]
-) -> dict[str, list[Fields]]:
-    """Each name that fits, split as late and as early as it can be."""
+) -> dict[str, list[re.Match[str]]]:
+    """Each name that fits, split as late and as early as it can be. The shorter view is first."""
     late, early = (_expression(pattern, views, repeat) for repeat in ("+", "+?"))
     matches = {name: (late.fullmatch(stem), early.fullmatch(stem)) for name, stem in names.items()}
-    return {name: [a.groupdict(), b.groupdict()] for name, (a, b) in matches.items() if a and b}
+    return {
+        name: sorted((a, b), key=lambda match: len(match["view"]))
+        for name, (a, b) in matches.items()
+        if a and b
+    }
 
 
 def _read_names(names: dict[str, str], pattern: str, views: Collection[str]) -> dict[str, Fields]:
-    """`take_01_front` fits `{event}_{view}` in two ways.
-
-    The shorter views are taken if they make sense: most clips then have all of several cameras.
-    """
+    """The fields of each name that fits. `take_01_front` fits `{event}_{view}` in two ways."""
     readings = _readings(names, pattern, views)
-    unclear = next((name for name, (a, b) in readings.items() if a != b), None)
-    if unclear is None:
-        return {name: fields for name, (fields, _) in readings.items()}
-    if not views:
-        shorter = {min((a["view"], b["view"]), key=len) for a, b in readings.values()}
+    for name, (short, long) in readings.items():
+        if views and short["view"] != long["view"]:  # Both `wrist` and `left_wrist` are listed.
+            readings[name] = _readings({name: names[name]}, pattern, [long["view"]])[name]
+    unclear = [pair for pair in readings.values() if pair[0].groupdict() != pair[1].groupdict()]
+    if not unclear:
+        matches = {name: match for name, (match, _) in readings.items()}
+        if views and (strays := _other_cameras(matches, _readings(names, pattern, ()))):
+            say(
+                f"Left out {len(strays):,} clips whose cameras' names seem to be longer than those "
+                f"in --views: {listed(strays, 3)}."
+            )
+            for name in strays:
+                del matches[name]
+        return {name: match.groupdict() for name, match in matches.items()}
+    if not views and not _may_merge_cameras(readings.values()):
+        shorter = {short["view"] for short, _ in readings.values()}
         found = _read_names(names, pattern, shorter)
         cameras = Counter(_moment(fields) for fields in found.values())
-        if len(shorter) > 1 and 2 * sum(n == len(shorter) for n in cameras.values()) > len(cameras):
+        complete = sum(count == len(shorter) for count in cameras.values())
+        if len(found) == len(readings) and len(shorter) > 1 and 2 * complete > len(cameras):
             return found
-    one, other = (listed(f"{k}={v}" for k, v in fields.items()) for fields in readings[unclear])
+    one, other = (listed(f"{k}={v}" for k, v in match.groupdict().items()) for match in unclear[0])
     raise InputError(
-        f"{unclear!r} could be {one}, or {other}. Name the cameras with --views, or give the "
-        "pattern a field for each part of the name."
+        f"{unclear[0][0].string!r} could be {one}, or {other}. Name the cameras with --views, or "
+        "give the pattern a field for each part of the name."
     )
+
+
+def _around(match: re.Match[str]) -> tuple[str, str]:
+    """The text before and after the view."""
+    return match.string[: match.start("view")], match.string[match.end("view") :]
+
+
+def _may_merge_cameras(readings: Collection[list[re.Match[str]]]) -> bool:
+    """Whether long views that share a short one, like `front_left` and `back_left`, may be cameras.
+
+    They are not if they only add a number, and the rest of the name never changes: `take_1_left`.
+    """
+    rests = defaultdict(set)
+    for short, long in readings:
+        before, after = _around(long)
+        rests[short["view"], long["view"]].add((before.split("/")[-1], after.split("/")[0]))
+    sharing = Counter(short for short, _ in rests)
+    return any(
+        sharing[short] > 1 and (len(seen) > 1 or _LETTER.search(long.replace(short, "", 1)))
+        for (short, long), seen in rests.items()
+    )
+
+
+def _other_cameras(
+    chosen: dict[str, re.Match[str]], everything: dict[str, list[re.Match[str]]]
+) -> list[str]:
+    """Those of the `chosen` in which a word beside the view belongs to the camera's name.
+
+    In `take1_left_wrist` it does if there is a `take1_top`, but `left` never comes with `top`.
+    """
+    matches = {name: short for name, (short, _) in everything.items()} | chosen
+    cameras, partners, shortened = defaultdict(set), defaultdict(set), []
+    for name, match in matches.items():
+        before, after = _around(match)
+        cameras[before, after].add(match["view"])
+        if word := _WORD_BEFORE.search(before):
+            partners[word[0]].add(match["view"])
+            shortened.append((name, word[0], (before[: word.start()], after)))
+        if word := _WORD_AFTER.match(after):
+            partners[word[0]].add(match["view"])
+            shortened.append((name, word[0], (before, after[word.end() :])))
+    strays = (
+        name
+        for name, text, take in shortened
+        if take in cameras and (len(partners[text]) == 1 or cameras[take] - partners[text])
+    )
+    return [name for name in dict.fromkeys(strays) if name in chosen]
 
 
 def _moment(fields: Fields) -> str:

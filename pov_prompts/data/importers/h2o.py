@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from pov_prompts.data.importers.common import first_present, frame_span, look_up
+from pov_prompts.data.importers.common import footage_from_start, frame_span, look_up
 from pov_prompts.data.leaks import SHARED_EVENTS
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.table import Table
@@ -52,7 +52,7 @@ def _read(
 
     @cache
     def frames(recording: str, camera: str) -> Path:
-        return first_present(*(root / recording / camera / name for name in ("rgb", "rgb256")))
+        return footage_from_start(*(root / recording / camera / name for name in ("rgb", "rgb256")))
 
     def parse(cells: dict[str, str]) -> list[Row]:
         recording, views = cells["path"].replace("\\", "/").strip("/"), cameras
