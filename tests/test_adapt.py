@@ -94,7 +94,9 @@ def test_suggested_clips_are_labelled_and_adapted_on_again_and_reported(tiny_run
     again = cli("adapt", tmp_path / "first", every, *options, tmp_path / "again").json
     assert [again[key] for key in ("labelled", "replaced", "before", "after")] == [8, True, 0, 1]
     cli("report", tmp_path / "again", every, "--out", tmp_path / "page.html")
-    assert "<b>c</b> from 0.0 to 100.0" in (tmp_path / "page.html").read_text("utf-8")
+    assert ">c</th><td>0.0</td><td>100.0</td><td>+100.0</td>" in (tmp_path / "page.html").read_text(
+        "utf-8"
+    )
 
 
 def test_synchronised_cameras_teach_one_that_swaps_the_classes(tiny_run, tiny_data, tmp_path):
@@ -115,6 +117,7 @@ def test_synchronised_cameras_teach_one_that_swaps_the_classes(tiny_run, tiny_da
     assert "0% before and 100% after" in said and "taught by a, b" in said
     scores = cli("evaluate", tmp_path / "new", tmp_path / "test.csv", "--json").json["views"]
     assert (scores["c"]["unprompted"]["top1"], scores["c"]["action"]["top1"]) == (0, 1)
+    assert scores["c"]["before"]["top1"] == 0 and scores["c"]["trained"] == ["a linear head"]
     assert scores["c"]["seen"] and scores["a"]["action"]["top1"] == 1
 
 
@@ -190,7 +193,7 @@ def test_compare_fills_its_table_and_keeps_finished_seeds(tiny_data, tmp_path, m
         len({(r["protocol"], r["method"], r["view"]) for r in first}) == len(first) == 4 + 8 + 2 * 4
     )
     source_only = next(r for r in first if r["method"] == "source only")
-    assert source_only["action"] == source_only["unprompted"]
+    assert source_only["action"].items() <= source_only["unprompted"].items()
     both = cli(*command, "--seeds", "0,1")
     assert both.err.count("c: aad: epoch") == 1
     assert all(

@@ -47,7 +47,7 @@ def test_a_run_scores_seen_and_unseen_cameras(tiny_run, tiny_data):
     assert all(e["clips"] == 4 and e["action"]["top1"] == 1 for e in scores["views"].values())
     assert (scores["fused"]["events"], scores["leaks"]) == (4, [])
     table = cli("evaluate", tiny_run, tiny_data / "test.csv").out
-    assert "c (unseen)" in table and "no prompts" in table and "mean probability" in table
+    assert "c (unseen)" in table and "backbone alone" in table and "mean probability" in table
 
 
 def test_a_run_can_be_moved_and_holds_no_paths(tiny_run, tiny_data, tmp_path):

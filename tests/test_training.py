@@ -12,9 +12,10 @@ from torch import nn
 
 from pov_prompts._utils.errors import TrainingError
 from pov_prompts.data.manifest import Row
+from pov_prompts.training.intervals import accuracy_interval
 from pov_prompts.training.loop import Objective, Schedule, fit
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.training.scores import score, wilson_interval
+from pov_prompts.training.scores import Predictions, score
 
 SCHEDULE = Schedule(epochs=4, batch_size=4, learning_rate=0.1)
 
@@ -124,7 +125,8 @@ def row(view, label, event=None, **parts):
 def test_per_view_and_fused_scores_are_separate():
     rows = [row(view, "yes", "one") for view in "abc"]
     probabilities = torch.tensor([[0.9, 0.1], [0.4, 0.6], [0.4, 0.6]])
-    scores = score(rows, probabilities, probabilities.flip(1), ["yes", "no"])
+    ours, bare = (Predictions(probabilities, names) for names in (["yes", "no"], ["no", "yes"]))
+    scores = score(rows, ours, baselines={"unprompted": bare})
     assert [entry["action"]["top1"] for entry in scores["views"].values()] == [1, 0, 0]
     assert scores["all"]["action"]["top1"] == pytest.approx(1 / 3)
     assert scores["all"]["unprompted"]["top1"] == pytest.approx(2 / 3)
@@ -142,16 +144,31 @@ def test_verbs_nouns_top5_and_mean_class_by_hand():
         torch.tensor([[30, 1, 2, 25, 22, 20], [90, 4, 3, 2, 1, 0], *[[50, 9, 8, 7, 6, 0]] * 2])
         / 100
     )
-    entry = score(rows, probabilities, probabilities, classes, parts)["all"]
+    entry = score(rows, Predictions(probabilities, classes), parts)["all"]
     assert [entry["action"][key] for key in ("top1", "top5", "mean_class")] == pytest.approx(
         [0.5, 0.5, 1 / 3]
     )
     assert (entry["verb"]["top1"], entry["noun"]["top1"], entry["noun"]["top5"]) == (0.5, 0.5, 0.75)
+    assert entry["verb"]["per_class"] == {
+        "take": {"clips": 3, "top1": pytest.approx(2 / 3)},
+        "put": {"clips": 1, "top1": 0},
+    }
 
 
-def test_the_interval_is_scipys():
-    from scipy.stats import binomtest
-
-    for hits, count in [(0, 5), (36, 72), (9, 10)]:
-        expected = binomtest(hits, count).proportion_ci(method="wilson")
-        assert wilson_interval(hits / count, count) == pytest.approx(expected, abs=1e-4)
+def test_intervals_resample_recordings_or_events_or_a_named_column():
+    hits = [1] * 8 + [0] * 4
+    predictions = Predictions(torch.eye(2)[hits], ["no", "yes"])
+    rows = [
+        row("ab"[i % 2], "yes", str(i // 2), recording=str(i // 4), extra={"person": str(i // 3)})
+        for i in range(12)
+    ]
+    for changes, column, name, size in [
+        ({}, None, "recording", 4),
+        ({}, "person", "person", 3),
+        ({"recording": "only one"}, None, "event", 2),
+        ({"recording": None, "event": None}, None, "clip", 1),
+    ]:
+        entry = score([replace(r, **changes) for r in rows], predictions, group_by=column)["all"]
+        assert (entry["grouped_by"], entry["groups"]) == (name, 12 // size)
+        expected = accuracy_interval(hits, [i // size for i in range(12)])
+        assert entry["action"]["interval"] == list(expected)

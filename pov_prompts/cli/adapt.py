@@ -9,7 +9,7 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.cli import options
 from pov_prompts.cli import recording_options as recordings
 from pov_prompts.cli.options import with_settings
-from pov_prompts.runs.settings import AdaptSettings
+from pov_prompts.runs.settings import MADE_WITH, AdaptSettings
 
 
 @with_settings(AdaptSettings)
@@ -74,10 +74,18 @@ def adapt(
             manifest = windows_of_recordings(loaded, videos, window=window, offsets=starts, fps=fps)
         else:
             manifest = reduce(with_labels, map(read_manifest, footage))
+        made_with = job.made_with(
+            [] if videos else list(map(Path, footage)),
+            videos=videos and {name: video.name for name, video in videos.items()},
+            window=window,
+            offsets=offsets,
+            fps=fps,
+        )
         plan = plan_adaptation(loaded, manifest, view, settings, None if videos else window)
         rows = plan.rows + plan.teachers
         checkpoints = job.checkpoints(settings.job(), rows, loaded.model)
         result = adapt(loaded, plan, settings, job.runtime, checkpoints)
+        loaded.settings[f"adapting {plan.view}"][MADE_WITH] = made_with
         job.runtime.say(str(result))
         job.save(loaded)
     if job.runtime.rank == 0:

@@ -56,10 +56,9 @@ def demo(
 
     say(f"\n$ pov-prompts {shlex.join(['evaluate', str(adapted), str(out / 'test.csv')])}")
     test, runtime = read_manifest(out / "test.csv"), Runtime(device=device)
-    before = evaluate(options.load_run(str(run)), test.select(HEAD_VIEW), runtime).scores
-    after = evaluate(options.load_run(str(adapted)), test, runtime).scores
-    print_scores(after)
-    first, last = (scores["views"][HEAD_VIEW]["action"]["top1"] for scores in (before, after))
+    scores = evaluate(options.load_run(str(adapted)), test, runtime).scores
+    print_scores(scores)
+    first, last = (scores["views"][HEAD_VIEW][key]["top1"] for key in ("before", "action"))
     typer.echo(
         f"The head camera scores {first:.1%} before adapting and {last:.1%} after, with no labels."
     )

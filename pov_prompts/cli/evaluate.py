@@ -1,5 +1,9 @@
 """`evaluate`: scoring a run."""
 
+from typing import Annotated
+
+import typer
+
 from pov_prompts.cli import options
 from pov_prompts.cli.options import load_run, print_json
 from pov_prompts.cli.recording_options import Window
@@ -9,6 +13,10 @@ def evaluate(
     run: options.RunName,
     manifest: options.ManifestPath,
     views: options.Views = None,
+    against: Annotated[
+        str | None, typer.Option(help="Another run, to compare with by a paired test.")
+    ] = None,
+    group_by: options.GroupBy = None,
     skip_bad: options.SkipBad = False,
     as_json: options.AsJson = False,
     window: Window = None,
@@ -23,7 +31,8 @@ def evaluate(
 
     Example: pov-prompts evaluate run test.csv --views cam3,cam4
 
-    Cameras that the run has not seen use the joint prompt. The backbone alone is scored beside it.
+    Cameras that the run has not seen use the joint prompt. An added camera is also scored as it
+    was before adapting.
     """
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.tables import print_scores
@@ -34,6 +43,9 @@ def evaluate(
     rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device, int8=int8)
     rows = rows.select(split_names(views)) if views else rows
     loaded = load_run(run, revision, subfolder)
-    scores = evaluate(loaded, rows, runtime, skip_bad=skip_bad, window=window).scores
+    other = load_run(against) if against else None
+    scores = evaluate(
+        loaded, rows, runtime, against=other, group_by=group_by, skip_bad=skip_bad, window=window
+    ).scores
     if runtime.rank == 0:
         (print_json if as_json else print_scores)(scores)

@@ -46,6 +46,13 @@ View = Annotated[
         show_default="an unseen camera",
     ),
 ]
+GroupBy = Annotated[
+    str | None,
+    _option(
+        "The column whose groups the intervals resample, such as person.",
+        show_default="recording, or else event",
+    ),
+]
 SkipBad = Annotated[
     bool, _option("Leave out rows that cannot be read, instead of stopping.", None, "--skip-bad")
 ]
@@ -116,8 +123,8 @@ def with_settings(
     """
     items = [item for item in fields(kind) if item.name not in leave_out]
     source_help = (
-        f"Read settings from a TOML file, or from a recipe: {', '.join(recipe_names())}. "
-        "Flags override them."
+        "Read settings from a TOML file, a run's settings.json, or a recipe: "
+        f"{', '.join(recipe_names())}. Flags override them."
     )
     annotations: dict[str, Any] = {item.name: _flag(item) for item in items}
     annotations["settings"] = Annotated[str | None, _option(source_help, SETTINGS)]
@@ -131,7 +138,11 @@ def with_settings(
             given = {name: value for name, value in flags.items() if value is not None}
             if "source" in parameters:
                 arguments["source"] = settings
-            command(settings=kind.load(settings, given), **arguments)
+            view = arguments.get("view")
+            for name, value in kind.recorded_options(settings, view).items():
+                if name in arguments and arguments[name] in (None, "auto"):
+                    arguments[name] = value
+            command(settings=kind.load(settings, given, view), **arguments)
 
         own = [p for p in parameters.values() if p.name not in ("settings", "source")]
         added = [

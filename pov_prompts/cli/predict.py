@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.cli import options
-from pov_prompts.cli.long_video_options import Outputs
 from pov_prompts.cli.options import load_run, print_json
 from pov_prompts.cli.recording_options import (
     PANEL,
@@ -21,6 +20,13 @@ from pov_prompts.cli.recording_options import (
 Videos = Annotated[
     list[str],
     Argument(help="Videos, frame folders or manifests; or NAME=VIDEO for each camera to fuse."),
+]
+Outputs = Annotated[
+    list[Path] | None,
+    Option(
+        help="Also write a .csv file with a row for each clip. A timeline can also be .json, .vtt, "
+        ".png or .svg. Repeat it for several."
+    ),
 ]
 Timeline = Annotated[bool, Option("--timeline", help="Say what happens when, in named segments.")]
 Idle = Annotated[
@@ -62,21 +68,22 @@ def predict(
     from pov_prompts.data.manifest import Manifest, Row, read_manifest
     from pov_prompts.report.tables import print_predictions
     from pov_prompts.report.timeline import check_outputs, print_timelines, write_timeline
-    from pov_prompts.runs.evaluate import predict
+    from pov_prompts.runs.evaluate import predict, write_predictions
     from pov_prompts.runs.rows import readable_rows, respelled
     from pov_prompts.runs.timeline import fused_timeline, predict_timelines
     from pov_prompts.training.runtime import Runtime
 
     cameras, starts = named_videos(videos), parse_offsets(offsets)
-    if (cameras or out) and not timeline:
-        raise InputError(
-            f"{'NAME=VIDEO' if cameras else '--out'} is for timelines. Add --timeline."
-        )
+    if cameras and not timeline:
+        raise InputError("NAME=VIDEO is for timelines. Add --timeline.")
     if cameras and view:
         raise InputError("NAME=VIDEO already says which camera each video is. Leave out --view.")
     if starts and not cameras:
         raise InputError("--offsets is for videos that are given as NAME=VIDEO.")
-    check_outputs(out or [], overwrite=overwrite)
+    out = list(dict.fromkeys(out or ()))
+    if not timeline and (others := [path for path in out if path.suffix.lower() != ".csv"]):
+        raise InputError(f"{others[0]} must end in .csv. Add --timeline for the other formats.")
+    check_outputs(out, overwrite=overwrite)
     runtime = Runtime(precision, workers, device=device, int8=int8)
     loaded = load_run(run, revision, subfolder)
     loaded.model.view_prompts.index(view)
@@ -85,7 +92,7 @@ def predict(
         listing = path.suffix.lower() in (".csv", ".tsv", ".txt")
         rows += read_manifest(path, require_view=False).rows if listing else [Row(path, fps=fps)]
     rows = readable_rows(respelled(Manifest(Path(videos[0]), rows), loaded.model))
-    if out and len({row.moment or index for index, row in enumerate(rows)}) > 1:
+    if timeline and out and len({row.moment or index for index, row in enumerate(rows)}) > 1:
         raise InputError("--out holds one timeline. Give one video, or NAME=VIDEO to fuse several.")
 
     if cameras:
@@ -99,6 +106,8 @@ def predict(
     else:
         results = predict(loaded, rows, runtime, view=view, top=top, window=window)
     if runtime.rank == 0:
-        if out:
+        if timeline and out:
             write_timeline(out, results[0]["segments"], overwrite=overwrite)
+        for path in () if timeline else out:
+            write_predictions(path, rows, results, overwrite=overwrite)
         (print_json if as_json else print_timelines if timeline else print_predictions)(results)

@@ -14,6 +14,7 @@ def report(
     manifest: options.ManifestPath,
     out: options.OutFile,
     views: options.Views = None,
+    group_by: options.GroupBy = None,
     skip_bad: options.SkipBad = False,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
@@ -30,17 +31,15 @@ def report(
 
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.page import render_page
-    from pov_prompts.runs.adapt import before_adapting
     from pov_prompts.runs.evaluate import evaluate
     from pov_prompts.training.runtime import Runtime
 
     rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device)
     rows = rows.select(split_names(views)) if views else rows
     loaded = options.load_run(run, revision, subfolder)
-    evaluation = evaluate(loaded, rows, runtime, skip_bad=skip_bad)
-    before = before_adapting(loaded, evaluation.rows, runtime)
+    evaluation = evaluate(loaded, rows, runtime, group_by=group_by, skip_bad=skip_bad)
     if runtime.rank == 0:
-        page = render_page(loaded, evaluation, Path(run).resolve().name, manifest, before)
+        page = render_page(loaded, evaluation, Path(run).resolve().name, manifest)
         with new_file(out, overwrite=overwrite) as staged:
             staged.write_text(page, encoding="utf-8")
         typer.echo(f"Wrote {out}.")

@@ -7,7 +7,7 @@ import typer
 
 from pov_prompts.cli import options
 from pov_prompts.cli.options import with_settings
-from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.runs.settings import MADE_WITH, TrainSettings
 
 
 @with_settings(TrainSettings)
@@ -37,6 +37,7 @@ def train(
 
     with job_in(out, overwrite, precision, workers, tracker, device) as job:
         source = source_rows(read_manifest(manifest), settings)
+        made_with = job.made_with([manifest])
         held_out = read_manifest(test) if test else None
         if held_out:
             readable_rows(labelled(held_out))
@@ -46,6 +47,7 @@ def train(
             job.runtime,
             job.checkpoints(settings.job(), source.rows, settings.backbone),
         )
+        run.settings["train"][MADE_WITH] = made_with
         if held_out:
             run.metrics["scores"] = evaluate(run, held_out, job.runtime).scores
         job.save(run)

@@ -17,7 +17,7 @@ GREY = "#c9ccd1"
 
 
 class Gain(NamedTuple):
-    """A class's top-1 accuracy in percent, without prompts and with them."""
+    """A class's top-1 accuracy in percent, before and after."""
 
     label: str
     clips: int
@@ -30,18 +30,18 @@ class Gain(NamedTuple):
 
 
 def class_gains(
-    truths: Sequence[str], unprompted: Sequence[str], predicted: Sequence[str]
+    truths: Sequence[str], earlier: Sequence[str], predicted: Sequence[str]
 ) -> list[Gain]:
-    """The largest gain first."""
+    """The largest gain first, and then the highest accuracy."""
     before, after = (
         Counter(truth for truth, guess in zip(truths, guesses, strict=True) if truth == guess)
-        for guesses in (unprompted, predicted)
+        for guesses in (earlier, predicted)
     )
     gains = [
         Gain(label, clips, 100 * before[label] / clips, 100 * after[label] / clips)
         for label, clips in Counter(truths).items()
     ]
-    return sorted(gains, key=lambda gain: (-gain.points, gain.label))
+    return sorted(gains, key=lambda gain: (-gain.points, -gain.after, gain.label))
 
 
 def confusion(truths: Sequence[str], predicted: Sequence[str]) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 import base64
 import io
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from pov_prompts.data.manifest import Row
 from pov_prompts.data.video.opening import open_row
 from pov_prompts.data.video.timing import sample_times
 from pov_prompts.report import figures
-from pov_prompts.report.tables import SYNTHETIC, score_notes, score_rows
-from pov_prompts.runs.evaluate import Evaluation
+from pov_prompts.report.tables import SYNTHETIC, before_notes, gain_rows, score_notes, score_rows
+from pov_prompts.runs.evaluate import ScoredRows
 from pov_prompts.runs.run import Run
 
 EXAMPLES = 6
@@ -27,31 +26,21 @@ EXAMPLES = 6
 _FRAMES, _SIDE = 12, 240
 
 
-def render_page(
-    run: Run,
-    evaluation: Evaluation,
-    run_name: str,
-    manifest: Path,
-    before: Mapping[int, int] | None = None,
-) -> str:
-    """The page's text. Videos are named from the manifest's folder, never by an absolute path.
-
-    `before` is what `before_adapting` gives. Those rows are compared with it.
-    """
-    rows, outputs, classes = evaluation.rows, evaluation.outputs, run.classes
-    assert outputs.unprompted is not None
-    truths, views = [str(row.label) for row in rows], [row.view for row in rows]
-    predicted, unprompted = (
-        [classes[index] for index in probabilities.argmax(1).tolist()]
-        for probabilities in (outputs.probabilities, outputs.unprompted)
+def render_page(run: Run, evaluation: ScoredRows, run_name: str, manifest: Path) -> str:
+    """The page's text. Videos are named from the manifest's folder, never by an absolute path."""
+    rows, outputs, scores, classes = (
+        evaluation.rows,
+        evaluation.outputs,
+        evaluation.scores,
+        run.classes,
     )
-
-    changes = defaultdict(list)
-    for index, guess in (before or {}).items():
-        unprompted[index] = classes[guess]
-        changes[views[index]].append(
-            [one[index] == truths[index] for one in (unprompted, predicted)]
-        )
+    truths, views = [str(row.label) for row in rows], [row.view for row in rows]
+    predicted, earlier = (
+        [classes[index] for index in probabilities.argmax(1).tolist()]
+        for probabilities in (outputs.probabilities, evaluation.before)
+    )
+    compared = [view for view, entry in scores["views"].items() if "before" in entry]
+    shown = [index for index, view in enumerate(views) if view in compared or not compared]
 
     def examples(right: bool) -> list[dict[str, Any]]:
         members = [i for i, truth in enumerate(truths) if (truth == predicted[i]) == right]
@@ -60,7 +49,6 @@ def render_page(
             for i in figures.take_turns(views, members, EXAMPLES)
         ]
 
-    scores = evaluation.scores
     notes = score_notes(scores)
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -71,8 +59,11 @@ def render_page(
         table=score_rows(scores),
         notes=notes,
         warnings=[note for note in notes if note == SYNTHETIC or note.startswith("Leak:")],
-        adapted={view: 100 * np.mean(hits, 0) for view, hits in changes.items()},
-        gains=figures.class_gains(truths, unprompted, predicted),
+        compared=compared,
+        before_table=gain_rows(scores, "before"),
+        before_notes=before_notes(scores),
+        gains=figures.class_gains(*([x[i] for i in shown] for x in (truths, earlier, predicted))),
+        is_cropped=run.preprocessing.crop,
         confusion=figures.confusion(truths, predicted),
         places=figures.feature_map(outputs.features.numpy(), views),
         views=views,

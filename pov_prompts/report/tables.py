@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import mean, stdev
+from statistics import mean
 from typing import Any
 
 from rich import box
@@ -40,8 +40,22 @@ def print_table(
         console.print(printable(note), soft_wrap=True)
 
 
-def score_rows(scores: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """The header and rows of an evaluation's table, in percent."""
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def _range(ends: Iterable[float]) -> str:
+    return "-".join(f"{100 * end:.0f}" for end in ends)
+
+
+def _resampling(entry: Mapping[str, Any]) -> str:
+    if (column := entry.get("grouped_by", "clip")) == "clip":
+        return "Intervals take the clips to be independent."
+    return f"Intervals resample by {column} ({entry['groups']:,} in all)."
+
+
+def _entries(scores: Mapping[str, Any]) -> list[tuple[str, int, Mapping[str, Any]]]:
+    """The name, size and scores of each row of an evaluation's table."""
     entries = [
         (view + ("" if entry["seen"] else " (unseen)"), entry["clips"], entry)
         for view, entry in scores["views"].items()
@@ -49,24 +63,58 @@ def score_rows(scores: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     entries.append(("all clips", scores["all"]["clips"], scores["all"]))
     if fused := scores.get("fused"):
         entries.append(("fused", fused["events"], fused))
+    return entries
+
+
+def score_rows(scores: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of an evaluation's table, in percent."""
     parts = [part for part in ("verb", "noun") if part in scores["all"]]
-    header = ["view", "n", "top-1", "95% interval", "no prompts", "top-5", "mean class"]
-    rows = []
-    for name, count, entry in entries:
-        action = entry["action"]
-        shares = (entry["unprompted"]["top1"], action["top5"], action["mean_class"])
-        rows.append(
-            [name, str(count), f"{100 * action['top1']:.1f}"]
-            + ["-".join(f"{100 * end:.0f}" for end in action["interval"])]
-            + [f"{100 * share:.1f}" for share in shares]
-            + [f"{100 * entry[p]['top1']:.1f} / {100 * entry[p]['top5']:.1f}" for p in parts]
-        )
+    rows = [
+        [name, str(count), _percent(entry["action"]["top1"]), _range(entry["action"]["interval"])]
+        + [_percent(entry["action"][key]) for key in ("top5", "mean_class")]
+        + [" / ".join(_percent(entry[part][key]) for key in ("top1", "top5")) for part in parts]
+        for name, count, entry in _entries(scores)
+    ]
+    header = ["view", "n", "top-1", "95% interval", "top-5", "mean class"]
     return header + [f"{part} top-1 / 5" for part in parts], rows
+
+
+def gain_rows(scores: Mapping[str, Any], baseline: str) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of the paired comparison of top-1 with `"before"` or `"against"`."""
+    rows = []
+    for name, _, entry in _entries(scores):
+        if baseline in entry:
+            gain = entry[baseline]["gain"]
+            points, low, high = (f"{100 * x:+.1f}" for x in (gain["top1"], *gain["interval"]))
+            p_value = "< 0.001" if gain["p_value"] < 0.001 else f"{gain['p_value']:.3f}"
+            shares = (_percent(entry[key]["top1"]) for key in (baseline, "action"))
+            rows.append([name, *shares, points, f"{low} to {high}", p_value])
+    sides = ("before", "after") if baseline == "before" else ("other run", "this run")
+    return ["view", *sides, "gain", "95% interval", "p"], rows
+
+
+def before_notes(scores: Mapping[str, Any]) -> list[str]:
+    """What was trained for each camera that has a `before`, and what that figure is of."""
+    meanings = {
+        "joint prompt": "the score as an unseen camera",
+        "backbone alone": "the backbone alone",
+    }
+    views = defaultdict(list)
+    for view, entry in scores["views"].items():
+        if "before" in entry:
+            trained = " and ".join(entry["trained"]) or "nothing"
+            views[trained, meanings[entry["before"]["baseline"]]].append(view)
+    return [
+        f"Trained for {', '.join(names)}: {trained}. 'before' is {meaning}."
+        for (trained, meaning), names in views.items()
+    ]
 
 
 def score_notes(scores: Mapping[str, Any]) -> list[str]:
     """What a reader must know beside an evaluation's table."""
-    notes = ["Scores are in percent. 'no prompts' is the top-1 of the backbone alone."]
+    notes = [f"Scores are in percent. {_resampling(scores['all'])}"]
+    if scores["backbone_adapted"]:
+        notes.append("Adapting changed the backbone. For the gain, use --against the earlier run.")
     if not all(entry["seen"] for entry in scores["views"].values()):
         notes.append("Unseen cameras use the joint prompt.")
     if fused := scores.get("fused"):
@@ -85,32 +133,45 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     print_table(*score_rows(scores), score_notes(scores))
+    for baseline, notes in (("before", before_notes(scores)), ("against", [])):
+        if baseline in scores["all"]:
+            _console().print()
+            print_table(*gain_rows(scores, baseline), notes)
 
 
 def print_comparison(results: Sequence[Mapping[str, Any]]) -> None:
-    """A row for each protocol, method and view, with the mean and deviation over seeds."""
+    """A row for each protocol, method and view, with the mean over seeds."""
     groups = defaultdict(list)
     for result in results:
         groups[result["protocol"], result["method"], result["view"]].append(result)
-    columns = [
+    others = [
         (part, top) for part in ("action", "verb", "noun") for top in "15" if part in results[0]
-    ]
+    ][1:]
+    seeds = len({result["seed"] for result in results})
 
-    def cell(shares: list[float]) -> str:
-        spread = f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else ""
-        return f"{100 * mean(shares):.1f}{spread}"
+    def cells(group: Sequence[Mapping[str, Any]]) -> list[str]:
+        top1 = [result["action"]["top1"] for result in group]
+        ends = zip(*(result["action"]["interval"] for result in group), strict=True)
+        return (
+            [_percent(mean(top1)), _range(map(mean, ends))]
+            + [f"{_percent(min(top1))}-{_percent(max(top1))}"] * (seeds > 1)
+            + [_percent(mean(result[p][f"top{top}"] for result in group)) for p, top in others]
+        )
 
     protocols = list(dict.fromkeys(protocol for protocol, _, _ in groups))
     rows = [
-        [*key, *(cell([result[part][f"top{top}"] for result in group]) for part, top in columns)]
+        [*key, *cells(group)]
         for key, group in sorted(
             groups.items(), key=lambda item: (protocols.index(item[0][0]), item[0][2])
         )
     ]
-    seeds = len({result["seed"] for result in results})
-    notes = [f"In percent: the mean ± standard deviation over {seeds} seed{'s' * (seeds > 1)}."]
+    notes = [
+        f"In percent, as the mean over {seeds} seed{'s' * (seeds > 1)}. The interval is for the "
+        "choice of test clips, which all seeds share."
+    ]
     notes += dict.fromkeys(f"Leak: {leak}" for result in results for leak in result["leaks"])
-    header = ["protocol", "method", "view", *(f"{part} top-{top}" for part, top in columns)]
+    header = ["protocol", "method", "view", "action top-1", "95% interval"]
+    header += ["range of seeds"] * (seeds > 1) + [f"{part} top-{top}" for part, top in others]
     print_table(header, rows, notes + [SYNTHETIC] * results[0]["synthetic"], text_columns=3)
 
 

@@ -1,7 +1,9 @@
 """Scoring a run on a manifest, and labelling new clips."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,22 +11,31 @@ from torch import Tensor
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.leaks import describe_leaks, find_leaks
-from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.manifest import Manifest, Row, write_manifest
+from pov_prompts.data.splits import column_values
 from pov_prompts.data.sync.windows import spread
+from pov_prompts.runs import credit
 from pov_prompts.runs.recordings import long_spans, window_seconds
-from pov_prompts.runs.rows import labelled, readable_rows, respelled
+from pov_prompts.runs.rows import labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run
 from pov_prompts.training.inference import Outputs, infer
 from pov_prompts.training.runtime import Runtime
-from pov_prompts.training.scores import score
+from pov_prompts.training.scores import Predictions, score
+
+_PREDICTED = re.compile(r"(prediction|probability)(_\d+)?")
 
 
 @dataclass
-class Evaluation:
-    """The rows that were scored, the model's outputs for them, and the scores as JSON."""
+class ScoredRows:
+    """The rows that were scored, the model's outputs for them, and the scores as JSON.
+
+    Attributes:
+        before: `[N, K]`, each row's probabilities before its camera's own parts were trained.
+    """
 
     rows: list[Row]
     outputs: Outputs
+    before: Tensor
     scores: dict[str, Any]
 
 
@@ -56,19 +67,57 @@ def _infer_rows(
     return Outputs(read, mean(found.features), mean(found.probabilities), unprompted)
 
 
+def _baselines(
+    run: Run, rows: Sequence[Row], outputs: Outputs, runtime: Runtime, window: float | None
+) -> tuple[Tensor, Tensor]:
+    """The rows' probabilities from the backbone alone, and from each camera's `credit.baseline_of`.
+
+    Only the rows of added views that have a part of their own go through the model again.
+    """
+    views, joint = run.views_of(rows), outputs.probabilities.clone()
+    owners = {view for view in run.model.views if credit.trained_parts(run, view)}
+    owners.difference_update(run.model.view_prompts.sources)
+    if places := [index for index, view in enumerate(views) if view in owners]:
+        again = [rows[index] for index in places]
+        joint[places] = _infer_rows(run, again, [None] * len(again), runtime, window).probabilities
+    alone = joint if outputs.unprompted is None else outputs.unprompted
+    kinds = {view: credit.baseline_of(run, view) for view in set(views)}
+    is_alone = torch.tensor([kinds[view] == credit.BACKBONE_ALONE for view in views])
+    return alone, torch.where(is_alone[:, None], alone, joint)
+
+
+def _other_run(other: Run, scored: Manifest, runtime: Runtime, window: float | None) -> Predictions:
+    """Another run's predictions for the scored rows, with its classes spelt as in the rows."""
+    rows, labels = respelled(scored, other.model).rows, {str(row.label) for row in scored.rows}
+    classes = list(map(speller(labels), other.classes))
+    if labels.isdisjoint(classes):
+        raise InputError(
+            f"{scored.path} has no clip of the other run's classes, {listed(other.classes)}."
+        )
+    outputs = _infer_rows(other, rows, other.views_of(rows), runtime, window)
+    return Predictions(outputs.probabilities, classes)
+
+
 def evaluate(
     run: Run,
     manifest: Manifest,
     runtime: Runtime,
     *,
+    against: Run | None = None,
+    group_by: str | None = None,
     skip_bad: bool = False,
     window: float | None = None,
-) -> Evaluation:
-    """Score the labelled rows, with prompts and without. Unseen cameras get the joint prompt.
+) -> ScoredRows:
+    """Score the labelled rows. Cameras that the run has not seen get the joint prompt.
 
-    Long rows and `window` are as in `predict`.
+    Args:
+        against: Another run, to compare with by a paired test on the same rows.
+        group_by: The column whose groups the intervals resample. By default, `recording`.
+        window: As in `predict`.
     """
-    scorable = respelled(labelled(manifest), run.model)
+    model, scorable = run.model, respelled(labelled(manifest), run.model)
+    if group_by:
+        column_values(scorable.rows, group_by)
     rows = readable_rows(scorable, skip_bad=skip_bad)
     unknown = sorted({str(row.label) for row in rows}.difference(run.classes))
     if all(row.label in unknown for row in rows):
@@ -76,26 +125,42 @@ def evaluate(
             f"{manifest.path} has no readable clip of the run's classes, {listed(run.classes)}. "
             f"Its labels are {listed(unknown)}."
         )
+    # With no tokens, the backbone alone is the joint prompt, and needs no pass of its own.
+    has_tokens = bool(model.view_prompts.num_tokens) and model._prompts_on()
     outputs = _infer_rows(
-        run, rows, run.views_of(rows), runtime, window, unprompted=True, skip_bad=skip_bad
+        run, rows, run.views_of(rows), runtime, window, unprompted=has_tokens, skip_bad=skip_bad
     )
     rows = [rows[index] for index in outputs.indices.tolist()]
-    assert outputs.unprompted is not None
-    scores = score(
-        rows, outputs.probabilities, outputs.unprompted, run.classes, run.model.class_parts
-    )
-    for view, entry in scores["views"].items():
-        entry["seen"] = view in run.model.views
+    alone, before = _baselines(run, rows, outputs, runtime, window)
+    baselines = {"unprompted": Predictions(alone, run.classes)}
+    if any(credit.baseline_of(run, view) for view in set(run.views_of(rows))):
+        baselines["before"] = Predictions(before, run.classes)
+    leaks = describe_leaks(find_leaks(run.footprint, rows))
+    if against:
+        baselines["against"] = _other_run(against, Manifest(manifest.path, rows), runtime, window)
+        theirs = describe_leaks(find_leaks(against.footprint, rows))
+        leaks += [f"For the other run, {leak}" for leak in theirs]
+
+    ours = Predictions(outputs.probabilities, run.classes)
+    scores = score(rows, ours, model.class_parts, baselines=baselines, group_by=group_by)
+    for name, entry in scores["views"].items():
+        view = name if name in model.views else None
+        entry |= {"seen": view is not None, "trained": credit.trained_parts(run, view)}
+        if baseline := credit.baseline_of(run, view):
+            entry["before"]["baseline"] = baseline
+        else:
+            entry.pop("before", None)
     scores |= {
         "scored": len(rows),
         "skipped": len(scorable.rows) - len(rows),
         "unlabelled": len(manifest.rows) - len(scorable.rows),
         "unknown_labels": unknown,
-        "leaks": describe_leaks(find_leaks(run.footprint, rows)),
-        "checked_for_leaks": "train" in run.settings,
+        "backbone_adapted": credit.backbone_changed(run),
+        "leaks": leaks,
+        "checked_for_leaks": all("train" in one.settings for one in (run, against or run)),
         "synthetic": any(row.extra.get("synthetic", "").lower() == "yes" for row in rows),
     }
-    return Evaluation(rows, outputs, scores)
+    return ScoredRows(rows, outputs, before, scores)
 
 
 def predict(
@@ -113,13 +178,13 @@ def predict(
     given, gets the mean over windows that cover all of it.
     """
     views = run.views_of(rows) if view is None else [view] * len(rows)
-    classes = run.classes
+    classes, carried = run.classes, ("start", "end", "event", "recording", "label")
     probabilities = _infer_rows(run, rows, views, runtime, window).probabilities
     best = probabilities.topk(min(top, len(classes)))
     return [
         {
             "video": str(row.video),
-            **{name: time for name in ("start", "end") if (time := getattr(row, name)) is not None},
+            **{name: cell for name in carried if (cell := getattr(row, name)) is not None},
             "view": used,
             "predictions": [
                 {"label": classes[index], "probability": probability}
@@ -130,3 +195,19 @@ def predict(
             rows, views, best.indices.tolist(), best.values.tolist(), strict=True
         )
     ]
+
+
+def write_predictions(
+    path: Path, rows: Sequence[Row], results: Sequence[dict[str, Any]], *, overwrite: bool = False
+) -> None:
+    """Write the rows as a manifest, with `predict`'s results for them in more columns."""
+    extended = []
+    for row, result in zip(rows, results, strict=True):
+        cells = {name: cell for name, cell in row.extra.items() if not _PREDICTED.fullmatch(name)}
+        for rank, guess in enumerate(result["predictions"], 1):
+            suffix = f"_{rank}" * (rank > 1)
+            cells[f"prediction{suffix}"] = guess["label"]
+            cells[f"probability{suffix}"] = f"{guess['probability']:.6f}"
+        extended.append(replace(row, view=row.view or result["view"] or "", extra=cells))
+    columns = ("view", "label", "start", "end", "event")
+    write_manifest(path, extended, columns=columns, overwrite=overwrite)

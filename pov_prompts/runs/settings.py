@@ -1,4 +1,4 @@
-"""The settings of `train` and `adapt`. Each field is a flag and a key of a TOML file."""
+"""The settings of `train` and `adapt`. Each field is a flag and a key of a settings file."""
 
 import math
 import re
@@ -12,8 +12,12 @@ import tomli
 from typing_extensions import Self
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import MAX_CONFIG_BYTES, read_json
 from pov_prompts.adaptation.methods import NAMES
 from pov_prompts.training.tuning import Tuning
+
+MADE_WITH = "made_with"
+"""The key under which a run records, beside a job's settings, what else shaped the result."""
 
 _RECIPES = resources.files("pov_prompts.runs") / "recipes"
 
@@ -52,6 +56,24 @@ def _read_toml(source: str) -> dict[str, Any]:
         return tomli.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{source} is not valid UTF-8 TOML: {error}") from error
+
+
+def _read_section(source: str, section: str, view: str | None) -> dict[str, Any]:
+    """One command's table in a TOML file, a recipe, or the `settings.json` of a run."""
+    path = Path(source)
+    if path.suffix.lower() != ".json" or not path.is_file():
+        tables = {key.lower(): table for key, table in _read_toml(source).items()}
+    else:
+        tables = read_json(path, MAX_CONFIG_BYTES)
+        adapted = {key: tables.pop(key) for key in list(tables) if key.startswith("adapting ")}
+        matching = [t for key, t in adapted.items() if key.lower() == f"adapting {view}".lower()]
+        if view and len(adapted) > 1 and not matching:
+            raise InputError(f"{source} has settings for {listed(adapted)}, but not for {view!r}.")
+        if found := matching or list(adapted.values()):
+            tables["adapt"] = found[-1]
+    if stray := [k for k, v in tables.items() if k not in SECTIONS or not isinstance(v, dict)]:
+        raise InputError(f"{source}: {listed(stray)} must be under [train] or [adapt].")
+    return tables.get(section, {})
 
 
 def _in_lower_case(values: Mapping[str, Any], known: Mapping[str, Field]) -> dict[str, Any]:
@@ -145,17 +167,27 @@ class Settings:
         return {name: value for name, value in asdict(self).items() if name not in free}
 
     @classmethod
-    def load(cls, source: str | None, flags: Mapping[str, Any]) -> Self:
-        """Read this command's section of a TOML file or a recipe; `flags` override it."""
-        document = _read_toml(source) if source else {}
-        sections = {key.lower(): table for key, table in document.items()}
-        if stray := [
-            k for k, v in sections.items() if k not in SECTIONS or not isinstance(v, dict)
-        ]:
-            raise InputError(f"{source}: {listed(stray)} must be under [train] or [adapt].")
+    def recorded_options(cls, source: str | None, view: str | None = None) -> dict[str, Any]:
+        """The `precision` and `window` of the job that a run's `settings.json` records."""
+        record = _read_section(source, cls.SECTION, view).get(MADE_WITH, {}) if source else {}
+        kinds = {"precision": (str,), "window": (float, int)}
+        if not isinstance(record, dict) or any(
+            name in record and type(record[name]) not in kind for name, kind in kinds.items()
+        ):
+            raise InputError(f"{source}: {MADE_WITH!r} is damaged. Delete it from the file.")
+        return {name: record[name] for name in kinds if name in record}
+
+    @classmethod
+    def load(cls, source: str | None, flags: Mapping[str, Any], view: str | None = None) -> Self:
+        """Read this command's section of a settings file or a recipe; `flags` override it.
+
+        A run that has several added cameras gives the settings of `view`.
+        """
+        table = _read_section(source, cls.SECTION, view) if source else {}
+        table.pop(MADE_WITH, None)
         known = {item.name: item for item in fields(cls)}
         values: dict[str, Any] = {}
-        for key, value in sections.get(cls.SECTION, {}).items():
+        for key, value in table.items():
             name = key.lower().replace("-", "_")
             if name not in known or name in values:
                 raise InputError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import refuse_existing
 from pov_prompts._utils.identity import file_digests, job_hash
+from pov_prompts._utils.versions import versions
 from pov_prompts.data.manifest import Row
 from pov_prompts.runs.run import RUN_FILES, Run
 from pov_prompts.training.runtime import Runtime
@@ -74,6 +76,20 @@ class Job:
         if any(folder.glob("*.safetensors")):
             self.runtime.say(f"Going on with the unfinished job in {self.out}.")
         return folder
+
+    def made_with(self, manifests: Sequence[Path], **options: object) -> dict[str, Any]:
+        """What a run records, beside its settings, so that it can be made again."""
+        return {
+            "manifests": [
+                {"name": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+                for path in manifests
+            ],
+            **{name: value for name, value in options.items() if value is not None},
+            "precision": self.runtime.precision,
+            "device": self.runtime.device.type,
+            "processes": self.runtime.world,
+            "versions": versions(),
+        }
 
     def finish(self, write: Callable[[], object]) -> None:
         """Have one process write the result, and only then drop the checkpoints."""

@@ -1,26 +1,26 @@
-"""Accuracy per view, per clip and fused."""
+"""The scores of a manifest's rows as JSON: for each view, for all clips, and with views fused."""
 
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pov_prompts.data.manifest import Row
+from pov_prompts.data.splits import column_values
+from pov_prompts.training.evaluation import Evaluation, score_outputs
+from pov_prompts.training.intervals import paired_gain
+from pov_prompts.training.items import group_numbers
 
 FUSION_RULE = "mean probability"
-_Z = 1.96
 
 
-def wilson_interval(share: float, count: int) -> list[float]:
-    """The 95% confidence interval of a share of `count` independent trials."""
-    centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
-    half = (
-        _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
-    )
-    return [max(0.0, centre - half), min(1.0, centre + half)]
+class Predictions(NamedTuple):
+    """`probabilities: [N, K]`, and the name of each column."""
+
+    probabilities: Tensor
+    classes: Sequence[str]
 
 
 def indices_by(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
@@ -31,57 +31,79 @@ def indices_by(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
     return groups
 
 
-def _events(rows: Sequence[Row]) -> list[list[int]]:
-    """The rows of each event. A row with no event is one of its own."""
-    return list(indices_by([(row.moment or i, row.label) for i, row in enumerate(rows)]).values())
+def _event_keys(rows: Sequence[Row]) -> list[Hashable]:
+    """A row with no event is one of its own."""
+    return [(row.moment or index, row.label) for index, row in enumerate(rows)]
 
 
-def _accuracy(
-    probabilities: Tensor, names: Sequence[str], truths: Sequence[str | None], trials: int
-) -> dict[str, Any]:
+def _grouping(rows: Sequence[Row], column: str | None) -> tuple[str, Sequence[Hashable]]:
+    """What intervals resample, and each row's group. By default recordings, or else events."""
+    if column:
+        return column, column_values(rows, column)
+    events = _event_keys(rows)
+    if len({row.recording for row in rows}) > 1:
+        return "recording", [row.recording or key for row, key in zip(rows, events, strict=True)]
+    return "event" if any(row.event for row in rows) else "clip", events
+
+
+def _scored(predictions: Predictions, truths: Sequence[Any], groups: Tensor) -> Evaluation:
     """Columns of one name are added up. A truth that no column names is always missed."""
-    ids = {name: index for index, name in enumerate(dict.fromkeys(names))}
-    merged = probabilities.new_zeros(len(truths), len(ids))
+    probabilities, names = predictions
+    ids = {name: index for index, name in enumerate(dict.fromkeys([*names, *truths]))}
+    merged = probabilities.new_zeros(len(truths), len(set(names)))
     merged.index_add_(1, torch.tensor([ids[name] for name in names]), probabilities)
-    wanted = torch.tensor([ids.get(truth or "", -1) for truth in truths])
-    hits = (merged.topk(min(5, len(ids))).indices == wanted[:, None]).double()
-    per_class = [hits[members, 0].mean().item() for members in indices_by(truths).values()]
-    top1 = hits[:, 0].mean().item()
-    return {
-        "top1": top1,
-        "top5": hits.sum(1).mean().item(),
-        "mean_class": sum(per_class) / len(per_class),
-        "interval": wilson_interval(top1, trials),
-    }
+    return score_outputs(merged, torch.tensor([ids[truth] for truth in truths]), list(ids), groups)
+
+
+def _as_json(result: Evaluation) -> dict[str, Any]:
+    shares = {name: getattr(result, name) for name in ("top1", "top5", "mean_class")}
+    return shares | {"interval": list(result.interval), "per_class": result.per_class}
 
 
 def score(
     rows: Sequence[Row],
-    probabilities: Tensor,
-    unprompted: Tensor,
-    classes: Sequence[str],
+    predictions: Predictions,
     class_parts: Sequence[Sequence[str]] | None = None,
+    *,
+    baselines: Mapping[str, Predictions] | None = None,
+    group_by: str | None = None,
 ) -> dict[str, Any]:
-    """Score labelled rows. Verbs and nouns take the summed probability of their actions."""
+    """Score labelled rows. Verbs and nouns take the summed probability of their actions.
 
-    def entry(groups: list[list[int]]) -> dict[str, Any]:
-        """Score one prediction for each group of rows: the mean of their probabilities."""
-        firsts = [rows[group[0]] for group in groups]
-        ours, bare = (
-            torch.stack([p[g].mean(0) for g in groups]) for p in (probabilities, unprompted)
-        )
-        # Several cameras' clips of one event succeed or fail together, so they count once.
-        labels, trials = [row.label for row in firsts], len(_events(firsts))
-        result = {"action": _accuracy(ours, classes, labels, trials)}
+    Args:
+        baselines: Other predictions for the same rows, by name. Each is scored too, with the
+            `gain` of `predictions` over it.
+        group_by: The column whose groups the intervals resample.
+    """
+
+    def entry(units: list[list[int]]) -> dict[str, Any]:
+        """Score one prediction for each list of rows: the mean of their probabilities."""
+        firsts = [rows[unit[0]] for unit in units]
+        grouped_by, keys = _grouping(firsts, group_by)
+        groups = group_numbers(keys, len(keys))
+
+        def scored(given: Predictions, column: str = "label") -> Evaluation:
+            means = torch.stack([given.probabilities[unit].mean(0) for unit in units])
+            truths = [getattr(row, column) for row in firsts]
+            return _scored(Predictions(means, given.classes), truths, groups)
+
+        ours = scored(predictions)
+        result = {"grouped_by": grouped_by, "groups": len(set(keys)), "action": _as_json(ours)}
         if class_parts and all(row.verb and row.noun for row in firsts):
             for part, names in zip(("verb", "noun"), zip(*class_parts, strict=True), strict=True):
-                result[part] = _accuracy(ours, names, [getattr(r, part) for r in firsts], trials)
-        return result | {"unprompted": _accuracy(bare, classes, labels, trials)}
+                result[part] = _as_json(scored(Predictions(predictions.probabilities, names), part))
+        for name, baseline in (baselines or {}).items():
+            theirs = scored(baseline)
+            test = paired_gain(theirs.hits, ours.hits, groups)
+            gain = {"top1": test.gain, "interval": list(test.interval), "p_value": test.p_value}
+            result[name] = _as_json(theirs) | {"gain": gain}
+        return result
 
     def per_clip(members: Sequence[int]) -> dict[str, Any]:
         return {"clips": len(members), **entry([[index] for index in members])}
 
-    by_view, events = indices_by([row.view for row in rows]), _events(rows)
+    by_view = indices_by([row.view for row in rows])
+    events = list(indices_by(_event_keys(rows)).values())
     scores = {
         "views": {view: per_clip(members) for view, members in by_view.items()},
         "all": per_clip(range(len(rows))),

@@ -15,7 +15,7 @@ from pov_prompts.data.checks import describe_leaks, find_leaks, find_problems, f
 from pov_prompts.data.leaks import content_hash
 from pov_prompts.data.manifest import Manifest, Row, read_manifest
 from pov_prompts.data.splits import split_rows
-from pov_prompts.training.scores import score
+from pov_prompts.training.scores import Predictions, score
 from tests.clips import numbered_frames, write_csv, write_dataset, write_frames, write_video
 
 
@@ -165,7 +165,7 @@ def test_events_that_restart_are_scored_split_and_searched_apart():
         for view in "fs"
     ]
     ones = torch.ones(len(rows), 1)
-    assert score(rows, ones, ones, ["x"])["fused"]["events"] == 6
+    assert score(rows, Predictions(ones, ["x"]))["fused"]["events"] == 6
     kept, held = split_rows(rows, 1 / 3)
     assert len(held) == 4 and not find_leaks(footprint(kept), held)
     named, unnamed = rows[0], replace(rows[1], recording=None)

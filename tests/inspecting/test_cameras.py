@@ -84,4 +84,5 @@ def test_bad_input(scene, tmp_path, change, flags, message):
 
 def test_an_existing_file_is_refused_first(tmp_path):
     (out := tmp_path / "out.csv").write_text("mine")
-    assert "already exists" in cli("views", "none.csv", "--out", out, fails=True).err
+    (unread := tmp_path / "empty.csv").touch()
+    assert "already exists" in cli("views", unread, "--out", out, fails=True).err

@@ -12,9 +12,9 @@ from PIL import Image
 from pov_prompts.data.manifest import Row
 from pov_prompts.report import figures
 from pov_prompts.report.page import render_page
-from pov_prompts.runs.evaluate import Evaluation
+from pov_prompts.runs.evaluate import ScoredRows
 from pov_prompts.training.inference import Outputs
-from pov_prompts.training.scores import score
+from pov_prompts.training.scores import Predictions, score
 from tests.clips import frame_numbers, numbered_frames, write_video
 from tests.conftest import cli
 
@@ -51,27 +51,34 @@ class Page(HTMLParser):
         return [attributes for tag, attributes in self.tags if tag == wanted]
 
 
-def render(video, classes, views, truths, predicted, unprompted):
+def render(video, classes, views, truths, predicted, earlier, crop=False):
     """The page for made-up predictions, given as indices of `classes`."""
     rows = [
         Row(video, views[i % len(views)], classes[truth], start=1, end=2.2)
         for i, truth in enumerate(truths)
     ]
-    ours, bare = (torch.eye(len(classes))[list(ids)] for ids in (predicted, unprompted))
-    scores = score(rows, ours, bare, classes)
+    ours, bare = (torch.eye(len(classes))[list(ids)] for ids in (predicted, earlier or predicted))
+    scores = score(
+        rows,
+        Predictions(ours, classes),
+        baselines=earlier and {"before": Predictions(bare, classes)},
+    )
     for entry in scores["views"].values():
-        entry["seen"] = True
+        entry |= {"seen": True, "trained": ["a linear head"]}
+        entry.get("before", {})["baseline"] = "joint prompt"
     scores |= {
         "skipped": 0,
         "unlabelled": 0,
         "unknown_labels": [],
+        "backbone_adapted": False,
         "leaks": [],
         "checked_for_leaks": True,
         "synthetic": True,
     }
     features = ours + 0.1 * torch.randn(ours.shape, generator=torch.Generator().manual_seed(0))
-    evaluation = Evaluation(rows, Outputs(None, features, ours, bare), scores)
-    return render_page(SimpleNamespace(classes=classes), evaluation, views[0], Path("a/test.csv"))
+    evaluation = ScoredRows(rows, Outputs(None, features, ours), bare, scores)
+    run = SimpleNamespace(classes=classes, preprocessing=SimpleNamespace(crop=crop))
+    return render_page(run, evaluation, views[0], Path("a/test.csv"))
 
 
 @pytest.fixture
@@ -92,17 +99,20 @@ def test_the_page_agrees_with_evaluate_and_names_leaks_without_paths(tiny_run, t
     assert tiny_data.parent.name not in html
     links = [v for _, pairs in page.tags for key, v in pairs.items() if key in ("src", "href")]
     assert links and all(link.startswith("data:") for link in links)
-    assert "already exists" in cli("report", "none", "none.csv", "--out", out, fails=True).err
+    assert "already exists" in cli("report", tiny_run, manifest, "--out", out, fails=True).err
 
 
 def test_gains_confusions_and_examples(video):
-    truths, predicted, unprompted = [0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 2, 2], [0, 1, 1, 1, 1, 0]
-    html = render(video, ["cut", "open", "pour"], ["a"], truths, predicted, unprompted)
+    truths, predicted, earlier = [0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 2, 2], [0, 1, 1, 1, 1, 0]
+    html = render(video, ["cut", "open", "pour"], ["a"], truths, predicted, earlier)
     page = Page(html)
     assert [row[:5] for row in page.tables["gains"][1:]] == [
         ["cut", "4", "25.0", "75.0", "+50.0"],
         ["open", "2", "50.0", "0.0", "-50.0"],
     ]
+    assert page.tables["gains"][0][2:4] == ["before", "after"] and "prompts" not in page.text
+    assert page.tables["before"][1][:4] == ["a", "33.3", "50.0", "+16.7"]
+    assert "Trained for a: a linear head." in page.text
     assert page.tables["confusion"] == [
         ["", "cut", "open", "pour"],
         ["cut", "3", "1", ""],
@@ -128,6 +138,21 @@ def test_names_stay_text(video):
     assert video.name in marked.text and str(video.parent) not in marked.text
 
 
+def test_with_nothing_to_compare_there_is_no_gain(video):
+    page = Page(render(video, ["a", "b"], ["v"], [0, 0, 1], [0, 1, 1], None))
+    assert [row[:3] for row in page.tables["classes"][1:]] == [
+        ["b", "1", "100.0"],
+        ["a", "2", "50.0"],
+    ]
+    assert not {"gains", "before"} & set(page.tables)
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_the_page_says_what_the_model_sees(video, crop):
+    text = Page(render(video, ["a", "b"], ["v"], [0], [0], None, crop)).text
+    assert ("the centre" in text, "the whole picture" in text) == (crop, not crop)
+
+
 def test_one_clip(video):
     page = Page(render(video, ["a", "b"], ["v"], [0], [0], [0]))
     assert "A map needs" in page.text and len(page.all("img")) == 1
@@ -138,7 +163,7 @@ def test_many_classes_and_clips_are_cut_to_size(video, monkeypatch):
     monkeypatch.setattr(figures, "MOST_CLASSES", 30)
     ids = np.arange(400) % 50
     classes, views = [f"c{i}" for i in range(50)], [f"v{i}" for i in range(14)]
-    page = Page(render(video, classes, views, ids, ids, ids[::-1]))
+    page = Page(render(video, classes, views, ids, ids, list(ids[::-1])))
     assert len(page.tables["confusion"]) == 31 and "20 rarest classes" in page.text
     assert len(page.tables["gains"]) == 51
     fills = [circle["fill"] for circle in page.all("circle")]

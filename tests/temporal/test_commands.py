@@ -53,6 +53,7 @@ def test_steps_in_every_format(tmp_path):
     assert "already exists" in command(f"{line} --out new.csv --out s.csv", fails=True)
     assert "must end in" in command(f"{line} --out new.csv --out s.txt", fails=True)
     assert not (tmp_path / "new.csv").exists()
+    (tmp_path / "video.mp4").touch()
     assert "--run" in command("steps video.mp4", fails=True)
 
 
