@@ -59,7 +59,7 @@ def _overlapping(rows: Iterable[Row], key: Callable[[Row], object]) -> Iterator[
 
 
 def _event_faults(rows: list[Row]) -> Iterator[tuple[Row, str]]:
-    """An event has one clip from each camera, and they agree in their labels and their length."""
+    """An event is one stretch of each camera's footage, and they agree in label and length."""
     clips: dict[str, Row] = {}
     labels = defaultdict(set)
     for row in rows:
@@ -69,7 +69,8 @@ def _event_faults(rows: list[Row]) -> Iterator[tuple[Row, str]]:
     timed = next((row for row in rows if row.end), None)
     for row in rows:
         first = clips.setdefault(row.view, row)
-        if (first.video, first.start, first.end) != (row.video, row.start, row.end):
+        starts, ends = zip(inner_span(first), inner_span(row), strict=True)
+        if first.video != row.video or max(starts) >= min(ends):
             other, fault = first, f"has a second clip from {row.view!r}; the first is"
         elif row.label and labelled and labels[row.view].isdisjoint(labels[labelled.view]):
             other, fault = labelled, f"is {row.label!r} here, but {labelled.label!r}"

@@ -65,6 +65,8 @@ def test_each_cause_is_named_and_each_file_opened_once(tmp_path, monkeypatch):
         ("b.mp4,side,,1,3.3,e,r", None),
         ("a.mp4,front,y,1,3,f,r", None),
         ("a.mp4,front,y,0,2,e,r", None),
+        ("a.mp4,front,x,0.02,2,e,r", None),
+        ("a.mp4,front,x,2,4,e,r", "event 'e' has a second clip from 'front'"),
         ("a.mp4,front,y,1.99,4,e,s", None),
         ("a.mp4,front,x,1,3,e,s", "recordings 's' and 'r' (row 2) both claim the same frames"),
         ("a.mp4,side,x,0,2,e,r", "view 'side' has the same frames of a.mp4 as 'front' in row 2"),
