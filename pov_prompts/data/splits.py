@@ -10,7 +10,7 @@ from pathlib import Path
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike, new_files
 from pov_prompts.data.leaks import inner_span
-from pov_prompts.data.manifest import COLUMNS, Row, write_manifest
+from pov_prompts.data.manifest import COLUMNS, Row, name_key, write_manifest
 
 SPLIT = "split"
 """The column in which a data set names each row's side."""
@@ -19,10 +19,16 @@ TEST_SHARE = 0.2
 
 
 def column_values(rows: Sequence[Row], column: str) -> list[Hashable]:
-    """Each row's cell in a column that every row must fill. Events are told apart by recording."""
+    """Each row's cell in a column that every row must fill.
+
+    Events are told apart by recording. In the user's own columns, case and spaces do not count.
+    """
     name = column.strip().lower()
     attribute = "moment" if name == "event" else name
-    values = [getattr(row, attribute) if name in COLUMNS else row.extra.get(name) for row in rows]
+    values = [
+        getattr(row, attribute) if name in COLUMNS else name_key(row.extra.get(name, ""))
+        for row in rows
+    ]
     empty = [row for row, value in zip(rows, values, strict=True) if value in (None, "")]
     if empty and len(empty) == len(rows):
         filled = [n for n in COLUMNS if getattr(rows[0], n)] + list(rows[0].extra)

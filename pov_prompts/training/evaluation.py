@@ -138,7 +138,8 @@ def evaluate(
         workers: Processes that load clips.
     """
     if isinstance(model, FixedView):
-        model, view = model.model, model.view if view is None else view
+        view = model.view if view is None else view
+        model = model.model
     if view is not None and not isinstance(model, PromptedModel):
         raise InputError("This model has no views. Leave out view, or pass the wrapped model.")
     count = count_items(clips, "clips")

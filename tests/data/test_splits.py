@@ -104,6 +104,12 @@ def test_classes_are_on_both_sides_and_in_proportion(seed):
     assert len(held) == 4
 
 
+def test_a_person_spelt_two_ways_is_one_person():
+    rows = [Row(Path(name), extra={"person": name}) for name in ("Ann Li", "annli", "Bo", "BO")]
+    for seed in range(8):
+        assert split_rows(rows, 0.5, seed, by="person")[1] in (rows[:2], rows[2:])
+
+
 def test_one_recording_splits_by_event_but_overlapping_clips_stay_together():
     rows = [
         Row(Path("all.mp4"), start=start, end=start + 2, event=str(start), recording="take")
