@@ -42,6 +42,14 @@ def test_a_frame_by_frame_model_takes_pixels(tmp_path):
     assert json.loads(notes["classes"]) == ["x", "y"]
 
 
+def test_an_mvit(tmp_path):
+    backbone, preprocessing = load_backbone("mvit-tiny", num_frames=4, size=32, num_classes=3)
+    model = wrap_with_view_prompts(backbone, ["a"])
+    pixels = torch.randint(256, (1, 4, 3, 32, 32)).byte()
+    export_onnx(model, tmp_path / "a.onnx", "a")
+    assert_equal(run(tmp_path / "a.onnx", clips=pixels), model(preprocessing(pixels), "a"), 1e-3)
+
+
 def test_an_opaque_model_in_half_precision_with_a_dict_of_inputs(tmp_path):
     backbone, inputs = make("policy")
     model = wrap_with_view_prompts(backbone, ["a"], num_tokens=0)
@@ -51,6 +59,7 @@ def test_an_opaque_model_in_half_precision_with_a_dict_of_inputs(tmp_path):
     export_onnx(model.half(), tmp_path / "a.onnx", "a", example=first(inputs))
     assert backbone.act.weight.dtype == torch.float16
     assert_equal(run(tmp_path / "a.onnx", **inputs).flatten(1), expected, 1e-2)
+    assert onnxruntime.InferenceSession(tmp_path / "a.onnx").get_inputs()[0].shape[0] == "batch"
 
 
 def test_a_file_that_gives_other_outputs_is_not_kept(tmp_path):

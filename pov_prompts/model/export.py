@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten_with_path, tree_unflatten
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, brief
 from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import PathLike, new_file
@@ -39,6 +40,10 @@ class _ForTheTracer(TorchFunctionMode):
             tensor, axis, sizes = args
             axis %= tensor.ndim
             return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
+        if name in ("conv2d", "conv3d") and len(args) > 1:  # A tiled kernel's shape is not known.
+            args = (args[0], args[1].reshape([int(size) for size in args[1].shape]), *args[2:])
+        if name == "movedim" and all(isinstance(axis, int) for axis in args[1:]):
+            args = (args[0], *(axis % args[0].ndim for axis in args[1:]))
         if name in ("__floordiv__", "floor_divide"):  # It would round negative sizes up.
             return torch.div(*args, rounding_mode="floor")
         if name.strip("_") in ("add", "radd", "sub", "rsub"):
@@ -90,8 +95,15 @@ def _named_inputs(example: Any) -> tuple[dict[str, Tensor], Any]:
 def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
     import onnx
 
+    if torch.__version__ >= "2.9":
+        axes = ["batch", *[torch.export.Dim.DYNAMIC] * (len(inputs) - 1)]  # A name is given once.
+        options: Any = {"dynamo": True, "dynamic_shapes": ([{0: axis} for axis in axes],)}
+    else:  # The tracer knows no other way.
+        options = {"dynamic_axes": {name: {0: "batch"} for name in inputs}}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They guess at what the comparison afterwards measures.
+        # The tracer guesses at what the comparison afterwards measures.
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        warnings.filterwarnings("ignore", "Constant folding")
         try:
             torch.onnx.export(
                 module,
@@ -99,8 +111,8 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
                 path := str(Path(folder, "model.onnx")),
                 input_names=list(inputs),
                 output_names=[output],
-                dynamic_axes={name: {0: "batch"} for name in inputs},
                 verbose=False,
+                **options,
             )
         except (RuntimeError, TypeError) as error:
             cause = brief(error.__cause__ or error)
@@ -110,6 +122,7 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
 
 @naming_extras()
 @torch.no_grad()
+@cpu_by_default()
 def export_onnx(
     model: PromptedModel,
     path: PathLike,
