@@ -2,7 +2,7 @@
 
 A tensor is "on the device" if its storage carries a mark. Like CUDA, the imitation refuses to mix
 such a tensor with one on the CPU, to pin it, to hand it to NumPy, or to fill it from a CPU
-generator. Backward passes and autocast are not imitated.
+generator. Autocast is not imitated, and a backward pass is not checked.
 """
 
 from contextlib import contextmanager, nullcontext
@@ -10,7 +10,9 @@ from contextlib import contextmanager, nullcontext
 import pytest
 import torch
 from torch import Tensor
+from torch.autograd import _engine_run_backward as _run_backward
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -55,7 +57,16 @@ class Generator(torch.Generator):
 class Device(TorchFunctionMode):
     """Counts in `waits` the calls that would wait for the device's queue."""
 
-    waits = 0
+    waits, strict = 0, True
+
+    def run_backward(self, *args, **kwargs):
+        """Checkpointed layers run again here, and must see the device that they saw before."""
+        strict, self.strict = self.strict, False  # Autograd's own tensors carry no mark.
+        try:
+            with self:
+                return _run_backward(*args, **kwargs)
+        finally:
+            self.strict = strict
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
@@ -72,7 +83,7 @@ class Device(TorchFunctionMode):
             raise RuntimeError(f"{name} only takes CPU tensors, but this one is on cuda:0.")
         if name == "pin_memory":
             return args[0].clone()
-        if there and name not in _MAY_MIX | _CONVERTING:
+        if there and self.strict and name not in _MAY_MIX | _CONVERTING:
             self._refuse_mixing(name, args, tensors)
         if asked := kwargs.get("device") is not None:
             there = torch.device(kwargs["device"]).type == "cuda"
@@ -123,7 +134,7 @@ class Device(TorchFunctionMode):
                 mixed = by_tensor and args[2].ndim and not _is_marked(args[2])
         else:
             mixed = any(x.ndim and not _is_marked(x) for x in tensors)
-            changed = args[0] if name.endswith("_") and not name.endswith("__") else None
+            changed = tensors[0] if name.endswith("_") and not name.endswith("__") else None
             mixed |= isinstance(changed, Tensor) and not _is_marked(changed)
         if mixed:
             raise RuntimeError(
@@ -140,6 +151,7 @@ def imitated_cuda(*, default=False):
         "current_device": 0,
         "get_device_capability": (6, 1),  # So "auto" means float32.
         "get_arch_list": ["sm_60"],
+        "get_device_name": "Imitation",
         "mem_get_info": (2**33, 2**33),
         "memory_reserved": 0,
         "memory_allocated": 0,
@@ -150,6 +162,11 @@ def imitated_cuda(*, default=False):
     with pytest.MonkeyPatch.context() as patch, Device() as device:
         patch.delenv("POV_PROMPTS_DEVICE", raising=False)
         patch.setattr(torch, "Generator", Generator)
+        patch.setattr(torch.autograd, "_engine_run_backward", device.run_backward)
+        # A checkpoint notes each tensor's device inside an operator, where the mark is not seen.
+        patch.setitem(checkpoint._allowed_determinism_checks_to_fns, "default", Tensor.size)
+        if hasattr(torch, "accelerator"):  # Optimisers ask it for the real device's stream.
+            patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         with CUDA if default else nullcontext():

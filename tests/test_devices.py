@@ -105,7 +105,7 @@ def fail(output):
     [
         (torch.clone, None),
         (lambda output: output.flip(-1), "away from the CPU's. Use --device cpu"),
-        (lambda output: output * torch.nan, "away from the CPU's"),
+        (lambda output: output * torch.nan, "not finite. Use --device cpu"),
         (fail, "fails on cpu:0 in float32: max_pool3d"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The default model on CUDA tensors that have shapes but no values, so no GPU is needed.
+"""The default model's memory, on CUDA tensors that have shapes but no values.
 
 Autograd cannot run backwards on them, so this covers each part up to the start of that pass.
 """
@@ -110,7 +110,6 @@ def default_model():
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch has no CUDA")
-@pytest.mark.filterwarnings("ignore:'pin_memory' argument")
 @pytest.mark.parametrize("compares", [False, True])
 def test_the_default_batch_fits_a_card_of_6_gb(compares, default_model, monkeypatch):
     model, preprocessing = deepcopy(default_model), default_model.preprocessing

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from itertools import islice
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +18,7 @@ from pov_prompts.training.feed import feed
 from pov_prompts.training.inference import infer
 from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.streams import read_ahead
 from tests.imitation import imitated_cuda
 
 INPUTS = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
@@ -113,3 +116,19 @@ def test_batches_avoid_a_shared_memory_that_is_too_small(free, shared, monkeypat
     assert os.getpid() not in torch.cat(readers)
     assert {batch.is_shared() for batch in pictures} == {shared}
     assert torch.cat(pictures)[:, -1].tolist() == list(range(22))
+
+
+def test_reading_ahead_overlaps_the_caller_keeps_the_order_and_passes_on_a_failure():
+    ahead = threading.Event()
+
+    def frames():
+        yield from range(3)
+        ahead.set()
+        yield 3
+        raise InputError("cut short")
+
+    early = read_ahead(frames())
+    assert next(early) == 0 and ahead.wait(60)
+    assert list(islice(early, 3)) == [1, 2, 3]
+    with pytest.raises(InputError, match="cut short"):
+        next(early)

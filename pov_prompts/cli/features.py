@@ -21,8 +21,11 @@ def features(
     window: Annotated[float, Option(help="Seconds of video behind each row of features.")] = 2.0,
     stride: Annotated[float, Option(help="Seconds from one row to the next.")] = 0.25,
     batch_size: Annotated[
-        int, Option(min=1, help="How many clips the model takes at a time.", rich_help_panel=MORE)
-    ] = 8,
+        int | None,
+        Option(
+            min=1, help="Clips in a batch. By default, what suits the device.", rich_help_panel=MORE
+        ),
+    ] = None,
     fps: Annotated[
         float | None,
         Option(help="Frames a second, which a folder of frames needs.", rich_help_panel=MORE),

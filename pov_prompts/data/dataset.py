@@ -19,7 +19,7 @@ from pov_prompts.data.manifest import Row
 from pov_prompts.data.transforms import Augmentation, Transform, decoding_size
 from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.opening import LastVideo, open_video
-from pov_prompts.data.video.timing import ROUNDING, Size, on_screen, sample_times, stamp
+from pov_prompts.data.video.timing import ROUNDING, Footage, Size, on_screen, sample_times, stamp
 
 CACHE_BYTES = 2**31
 MOST_PICTURES = 4
@@ -140,6 +140,14 @@ class ClipDataset(Dataset):
         return folder.stamp(times) if len(times) <= MOST_PICTURES * self.num_frames else None
 
 
+def sliding_windows(video: Footage, window: float, stride: float) -> tuple[np.ndarray, float]:
+    """The start of each window that ends inside the video, and the length of them all."""
+    if not (0 < window < math.inf and ROUNDING < stride < math.inf):
+        raise InputError(f"The window ({window}) and stride ({stride}) must be seconds above 0.")
+    _, window = video.span(0, min(window, video.duration))
+    return stride * np.arange(int((video.duration - window + ROUNDING) / stride) + 1), window
+
+
 def sliding_clips(
     path: PathLike,
     num_frames: int,
@@ -157,11 +165,8 @@ def sliding_clips(
     of unfinished windows are held. A folder of frames needs its `fps`.
     """
     _check_shape(num_frames, size)
-    if not (0 < window < math.inf and ROUNDING < stride < math.inf):
-        raise InputError(f"The window ({window}) and stride ({stride}) must be seconds above 0.")
     with open_video(path, fps) as video:
-        _, window = video.span(0, min(window, video.duration))
-        starts = stride * np.arange(int((video.duration - window + ROUNDING) / stride) + 1)
+        starts, window = sliding_windows(video, window, stride)
         times = (starts[:, None] + sample_times(0, window, np.full(num_frames, 0.5))).ravel()
         order = times.argsort(kind="stable")
         frames = video.frames_at(times[order].tolist(), decoding_size(video.size, size, crop=crop))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from pov_prompts.data.video.timing import ROUNDING
 from pov_prompts.runs.detector import Detector
 from pov_prompts.runs.rows import readable_rows
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.streams import read_ahead
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,10 @@ def _placed(search: Search, folder: Path, settings: object) -> Search:
 def _carry_out(search: Search, detector: Detector, min_score: float) -> Iterator[None]:
     """Search one video and write its box file, yielding after each frame."""
     row, corners = search.row, []
-    with open_row(row) as video:
-        pictures = video.frames_at(search.times, detector.size)
+    with (
+        open_row(row) as video,
+        closing(read_ahead(video.frames_at(search.times, detector.size))) as pictures,
+    ):
         for picture, nouns in zip(pictures, search.nouns, strict=True):
             found = detector(picture.pixels, nouns)
             corners.append(choose_roles(found, min_score, facing=search.facing))

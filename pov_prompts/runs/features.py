@@ -2,29 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import torch
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike, refuse_existing
 from pov_prompts._utils.identity import file_digests, job_hash
-from pov_prompts._utils.progress import say, track
+from pov_prompts._utils.progress import say
 from pov_prompts.backbones.weights.snapshot import Snapshot
-from pov_prompts.data.dataset import sliding_clips
+from pov_prompts.data.dataset import sliding_windows
 from pov_prompts.data.leaks import content_hash
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.sync.overlapping import OverlappingClips
 from pov_prompts.data.video.opening import open_video
 from pov_prompts.runs.run import Run
 from pov_prompts.temporal import Config, Features
 from pov_prompts.temporal.feature_files import read_notes, write_features
-from pov_prompts.training.placing import place
+from pov_prompts.training.reading import Chosen, Inputs, read
 from pov_prompts.training.runtime import Runtime
 
 WINDOW, STRIDE = 2.0, 0.25
+_WINDOWS_AT_ONCE = 2**13  # Their features are held in memory.
 
 
 def extractor_name(run: Run) -> str:
@@ -38,7 +39,7 @@ def extract_all(
     run: Run,
     videos: Mapping[Path, Path],
     *,
-    batch_size: int,
+    batch_size: int | None,
     overwrite: bool,
     device: str = "auto",
     **settings: Any,
@@ -72,7 +73,7 @@ def extract_features(
     view: str | None = None,
     window: float = WINDOW,
     stride: float = STRIDE,
-    batch_size: int = 8,
+    batch_size: int | None = None,
     fps: float | None = None,
     precision: str = "auto",
     device: str = "auto",
@@ -81,38 +82,28 @@ def extract_features(
 ) -> None:
     """Save a row for each `window` seconds of `video`, one every `stride`, as safetensors.
 
-    The video is decoded once and one batch is held at a time. Without `view`, the joint prompt is
-    used. `fps` is for folders of frames. `recipe` is noted in the file.
+    Without `view`, the joint prompt is used. `batch_size` suits the device by default. `fps` is for
+    folders of frames. `recipe` is noted in the file.
     """
-    if batch_size < 1 or not (window > 0 and stride > 0):
-        raise InputError("The window, the stride and the batch size must all be above 0.")
+    if batch_size is not None and batch_size < 1:
+        raise InputError(f"The batch size must be above 0, not {batch_size}.")
     with open_video(video, fps) as footage:
-        duration = footage.duration
-    runtime = Runtime(precision, device=device)
-    model, preprocessing = place(run.model, runtime).eval(), run.preprocessing
+        duration, (starts, length) = footage.duration, sliding_windows(footage, window, stride)
+    runtime, model, shape = Runtime(precision, device=device), run.model, run.preprocessing
 
-    def batches() -> Iterator[tuple[tuple[float, ...], np.ndarray]]:
-        windows = sliding_clips(
-            video,
-            preprocessing.num_frames,
-            preprocessing.size,
-            window,
-            stride,
-            fps=fps,
-            crop=preprocessing.crop,
-        )
-        windows = track(windows, Path(video).name, int(max(duration - window, 0) / stride) + 1)
-        while batch := list(islice(windows, batch_size)):
-            times, clips = zip(*batch, strict=True)
-            with torch.inference_mode(), runtime.autocast():
-                rows = model.features(
-                    preprocessing(torch.stack(clips).to(runtime.device)), view=view
-                )
-            yield times, rows.float().cpu().numpy()
+    def parts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for part in np.split(starts, range(_WINDOWS_AT_ONCE, len(starts), _WINDOWS_AT_ONCE)):
+            rows = [Row(Path(video), "", start=s, end=s + length, fps=fps) for s in part.tolist()]
+            clips = OverlappingClips(rows, shape.num_frames, shape.size, crop=shape.crop)
+            every = Chosen(Inputs(clips, shape), range(len(rows)))
+            found = read(model, every, view, runtime, batch_size=batch_size)
+            # A view's head corrects an embedding but not a classifier's input.
+            values = found.outputs if model.gives_embeddings else found.features
+            yield part + length / 2, values.numpy()
 
     notes = {"view": view or "", "window": str(window), "recipe": recipe}
     notes |= {"extractor": extractor_name(run), "video": content_hash(Path(video)) or ""}
-    write_features(out, batches(), duration=duration, notes=notes, overwrite=overwrite)
+    write_features(out, parts(), duration=duration, notes=notes, overwrite=overwrite)
 
 
 def features_of(

@@ -102,8 +102,9 @@ def _timeline(
     # The last column is for idle stretches.
     votes = np.zeros((len(middles), len(run.classes) + 1), np.float32)
     moving = np.full(len(middles), not idle)
+    scales = (1,) if run.preprocessing.rate else SCALES  # Other lengths would change that rate.
     for camera, used, stretches in zip(take, views, parts, strict=True):
-        if spans := _windows(stretches, window, main):
+        if spans := _windows(stretches, window, scales, main):
             votes[:, :-1] += _votes(run, camera, used, spans, middles, runtime)
         for span in active_spans(camera, window):
             moving[slice(*middles.searchsorted(span))] = True
@@ -127,12 +128,14 @@ def _timeline(
     return {"video": str(main.row.video), "views": views, "segments": segments}
 
 
-def _windows(stretches: Sequence[Span], window: float, main: Camera) -> list[Span]:
+def _windows(
+    stretches: Sequence[Span], window: float, scales: Sequence[float], main: Camera
+) -> list[Span]:
     """Windows of each scale within each stretch, as far as they bear on the main camera's time."""
     spans = {
         (start, end)
         for stretch in stretches
-        for scale in SCALES
+        for scale in scales
         for start, end in spread(*stretch, scale * window, STRIDE * scale * window)
         if start < main.end and main.start < end
     }

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import Nodes, interpolate
@@ -56,6 +57,7 @@ def detect(model: TemporalModel, features: Features) -> list[Segment]:
     return decode_moments(output[0], levels, features.end)
 
 
+@cpu_by_default()
 def predict(
     model: TemporalModel,
     features: Features,

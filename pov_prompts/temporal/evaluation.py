@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts.temporal import answers, grounding, metrics
 from pov_prompts.temporal.features import Features
 from pov_prompts.temporal.graph import smooth
@@ -21,6 +22,7 @@ SMOOTHING_SECONDS = 0.5
 CANDIDATES = 5
 
 
+@cpu_by_default()
 def evaluate(model: TemporalModel, videos: Sequence[Video], *, seed: int = 0) -> dict[str, Scores]:
     """Scores by task, method and metric. Tasks for which `videos` have no labels are left out."""
     for video in videos:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.clustering import spectral
 from pov_prompts.temporal.features import Features
@@ -32,6 +33,7 @@ class Candidates(NamedTuple):
 
 
 @torch.no_grad()
+@cpu_by_default()
 def node_features(model: TemporalModel, features: Features, task: str = "narration") -> Tensor:
     """The finest level's nodes as `task` sees them, `[T, C]`."""
     model.check(features)
@@ -50,6 +52,7 @@ def _projected(model: TemporalModel, text: Tensor) -> Tensor:
     return normalize(task.text(text.to(model.centre)), dim=-1).cpu()
 
 
+@cpu_by_default()
 def enriched(model: TemporalModel, features: Features) -> Features:
     """The video's features beside the model's own, with equal variance, for finding steps.
 
@@ -67,6 +70,7 @@ def enriched(model: TemporalModel, features: Features) -> Features:
     return replace(features, values=values[first:], times=times[first:])
 
 
+@cpu_by_default()
 def learn_procedure(
     model: TemporalModel, features: Features, num_steps: int | None = None, *, seed: int = 0
 ) -> list[Segment]:
@@ -75,6 +79,7 @@ def learn_procedure(
 
 
 @torch.no_grad()
+@cpu_by_default()
 def candidates(model: TemporalModel, features: Features) -> Candidates:
     """The runs of one cluster that last over four nodes; or all runs, if none does."""
     x = node_features(model, features)
@@ -86,6 +91,7 @@ def candidates(model: TemporalModel, features: Features) -> Candidates:
     return Candidates(timed, normalize(vectors, dim=1))
 
 
+@cpu_by_default()
 def ground(model: TemporalModel, found: Candidates, query: Tensor, top: int = 5) -> list[Segment]:
     """The candidates that best match one sentence, best first, scored by cosine."""
     cosines = found.vectors @ _projected(model, query)
@@ -93,6 +99,7 @@ def ground(model: TemporalModel, found: Candidates, query: Tensor, top: int = 5)
     return [found.segments[index]._replace(score=cosines[index].item()) for index in order]
 
 
+@cpu_by_default()
 def localise(model: TemporalModel, found: Candidates, steps: Tensor) -> list[Segment]:
     """Label each candidate with the index of the nearest of the sentences `steps: [Q, E]`."""
     scores, labels = (found.vectors @ _projected(model, steps).T).max(1)
@@ -101,6 +108,7 @@ def localise(model: TemporalModel, found: Candidates, steps: Tensor) -> list[Seg
 
 
 @torch.no_grad()
+@cpu_by_default()
 def match_clips(model: TemporalModel, clips: Sequence[Features], sentences: Tensor) -> Tensor:
     """The cosine of each sentence with each clip, `[..., clips]`. The highest is the match."""
     vectors = torch.stack([node_features(model, clip).mean(0) for clip in clips])

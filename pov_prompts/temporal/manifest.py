@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import TypeVar
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike
 from pov_prompts.data.manifest import Names, Row, read_manifest
@@ -14,6 +15,7 @@ from pov_prompts.temporal.text import embed_sentences
 T = TypeVar("T")
 
 
+@cpu_by_default()
 def read_videos(
     path: PathLike,
     *,

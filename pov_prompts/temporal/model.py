@@ -9,6 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.backbones import BACKBONES
 from pov_prompts.temporal.backpack import Backpack
@@ -83,6 +84,7 @@ class TemporalModel(nn.Module):
             raise InputError(f"The model has no {name!r} task. It learned {listed(self.tasks)}.")
         return cast(Task, self.tasks[name])
 
+    @cpu_by_default()
     def check(self, features: Features) -> None:
         """Raise if `features` are not of the kind that the model was trained with."""
         config, subject = self.config, f"{features.name}: the" if features.name else "The"
@@ -102,6 +104,7 @@ class TemporalModel(nn.Module):
                 "trained with, or insist with --any-extractor (model.any_extractor = True)."
             )
 
+    @cpu_by_default()
     def nodes(self, features: Features) -> Tensor:
         """A video's input, `[T, C]` on the CPU, whatever the rate of its features."""
         config = self.config

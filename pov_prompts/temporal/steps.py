@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.clustering import Cuts, means, nearness, sampled_kmeans, spectral
 from pov_prompts.temporal.extractors import shared_origin
@@ -89,6 +90,7 @@ def find_steps(
     return find_shared_steps([features], num_steps, method=method, seed=seed)[0]
 
 
+@cpu_by_default()
 def find_shared_steps(
     videos: Sequence[Features], num_steps: int | None = None, *, method: str = "auto", seed: int = 0
 ) -> list[list[Segment]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, brief, listed
 from pov_prompts._utils.files import (
     MAX_CONFIG_BYTES,
@@ -70,6 +71,7 @@ def check_place(folder: PathLike, *, overwrite: bool = False) -> None:
     refuse_existing(*(Path(folder, name) for name in (*FILES, FOOTPRINT)), overwrite=overwrite)
 
 
+@cpu_by_default()
 def save(
     model: TemporalModel,
     folder: PathLike,
@@ -95,6 +97,7 @@ def save(
         (staging / CONFIG).write_text(json.dumps(document, indent=2), encoding="utf-8")
 
 
+@cpu_by_default()
 def load(location: PathLike, **hub: Any) -> TemporalModel:
     """Load from a folder or a Hub repository, which takes `revision`, `token` and `subfolder`."""
     source = Source(str(location), **hub)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.extras import naming_extras
 
@@ -15,6 +16,7 @@ BATCH = 64
 
 @naming_extras()
 @torch.no_grad()
+@cpu_by_default()
 def embed_sentences(sentences: Sequence[str], encoder: str = DEFAULT_ENCODER) -> Tensor:
     """Unit vectors `[Q, E]`: the mean token of a transformers model, from a folder or the Hub.
 

@@ -1,6 +1,7 @@
 """Which devices there are, and what each does well."""
 
 import os
+import re
 
 import torch
 
@@ -53,6 +54,23 @@ def fastest_precision(device: torch.device) -> str:
         return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
     native = device.type == "cpu" and {"avx512_bf16", "amx_bf16"} & machine.FEATURES
     return "bfloat16" if native else "float32"
+
+
+def missing_kernels(device: torch.device) -> str | None:
+    """Says so if the device is an NVIDIA card that this build of PyTorch has no code for."""
+    if device.type != "cuda" or torch.version.hip:
+        return None
+    major, minor = torch.cuda.get_device_capability(device)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for kind, *digits in built:  # Machine code (sm) runs only within its own major version.
+        needed = tuple(map(int, digits))
+        if needed <= (major, minor) and (kind == "compute" or needed[0] == major):
+            return None
+    return (
+        f"PyTorch {torch.__version__} was not built for the {torch.cuda.get_device_name(device)}, "
+        f"whose compute capability is {major}.{minor}. Install a build that supports it, from "
+        "https://pytorch.org/get-started/locally/, or use --device cpu."
+    )
 
 
 def clips_per_batch(device: torch.device, pixels: int) -> int:

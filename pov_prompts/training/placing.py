@@ -1,15 +1,18 @@
 """Moving a model to a device, and checking that it still gives the CPU's answer there."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, brief
 from pov_prompts._utils.memory import is_out_of_memory
 from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.devices import missing_kernels
 from pov_prompts.training.runtime import Runtime
 
 Trial = Callable[[torch.device], Tensor]
@@ -33,7 +36,8 @@ def place(module: M, runtime: Runtime, trial: Trial | None = None) -> M:
     """Move `module` to the runtime's device. Refuse a device that fails, or differs from the CPU.
 
     Without a `trial`, one clip goes through each wrapped model in `module` that has preprocessing.
-    A module that does not start on the CPU is not compared.
+    A module that does not start on the CPU is not compared. If only the 16-bit type that the
+    runtime picked is at fault, the runtime changes to float32.
     """
     if runtime.device == _CPU or not all(p.is_cpu for p in module.parameters()):
         return module.to(runtime.device)
@@ -49,20 +53,33 @@ def place(module: M, runtime: Runtime, trial: Trial | None = None) -> M:
 
 
 @torch.no_grad()
+@cpu_by_default()
 def _compare(module: nn.Module, runtime: Runtime, trials: Sequence[Trial]) -> None:
-    advice = "--device cpu" if runtime.precision == "float32" else "--precision float32"
     expected = [trial(_CPU).float() for trial in trials]
-    try:
-        module.to(runtime.device)
-        with runtime.autocast():
-            found = [trial(runtime.device).cpu().float() for trial in trials]
-    except (RuntimeError, TypeError) as error:
-        if is_out_of_memory(error):
-            raise
-        raise InputError(f"The model fails on {runtime}: {brief(error)} Use {advice}.") from error
-    for there, here in zip(found, expected, strict=True):
-        gap = (there - here).norm() / here.norm().clamp_min(1e-6)
-        if not gap <= _TOLERANCES[runtime.precision]:
-            raise InputError(
-                f"On {runtime}, the model's output is {gap:.0%} away from the CPU's. Use {advice}."
-            )
+
+    def fault(runtime: Runtime) -> str | None:
+        try:
+            module.to(runtime.device)
+            with runtime.autocast():
+                found = [trial(runtime.device).cpu().float() for trial in trials]
+        except (RuntimeError, TypeError) as error:
+            if is_out_of_memory(error):
+                raise
+            return f"The model fails on {runtime}: {brief(error)}"
+        for there, here in zip(found, expected, strict=True):
+            if not (gap := (there - here).norm() / here.norm().clamp_min(1e-6)).isfinite():
+                return f"On {runtime}, the model's output is not finite."
+            if gap > _TOLERANCES[runtime.precision]:
+                return f"On {runtime}, the model's output is {gap:.0%} away from the CPU's."
+        return None
+
+    if not (problem := fault(runtime)):
+        return
+    full = copy(runtime)
+    full.precision = "float32"
+    if runtime.precision == "float32" or fault(full):
+        raise InputError(missing_kernels(runtime.device) or f"{problem} Use --device cpu.")
+    if not runtime.picks_precision:
+        raise InputError(f"{problem} Use --precision float32.")
+    runtime.say(f"{problem} It runs in float32 instead.")
+    runtime.precision = "float32"

@@ -50,7 +50,8 @@ class Runtime:
         on_cpu = self.device.type == "cpu"
         if int8 and not on_cpu:
             raise InputError(f"--int8 runs on the CPU, not {self.device}. Leave one of them out.")
-        if precision == "auto":
+        self.picks_precision = precision == "auto"
+        if self.picks_precision:
             precision = fastest_precision(self.device)
         self.precision, self.int8 = precision, int8
         self.workers = (0 if on_cpu else min(4, _cores())) if workers is None else workers

@@ -1,4 +1,4 @@
-"""Running batches side by side on a CPU's cores, while the next ones are decoded.
+"""Threads that decode ahead of a model, and that run batches side by side on a CPU's cores.
 
 A core that has a batch to itself never waits for another, as it does inside each small operator.
 """
@@ -6,6 +6,7 @@ A core that has a batch to itself never waits for another, as it does inside eac
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 import torch
@@ -16,6 +17,21 @@ MOST_STREAMS = 16  # Each holds a batch's tensors, and needs the interpreter bet
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def read_ahead(items: Iterable[T], most: int = 8) -> Generator[T, None, None]:
+    """`items`, made in another thread while the caller works on earlier ones.
+
+    Close the generator before anything that `items` reads from.
+    """
+    source, pool = iter(items), ThreadPoolExecutor(1)
+    try:
+        coming = deque(pool.submit(list, islice(source, 1)) for _ in range(most))
+        while made := coming.popleft().result():
+            coming.append(pool.submit(list, islice(source, 1)))
+            yield made[0]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def side_by_side(

@@ -1,13 +1,14 @@
 """Making a temporal model for some videos, and training it on all of its tasks at once."""
 
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.chunks import Chunks, collate_tasks
 from pov_prompts.temporal.config import Config, parts
@@ -51,6 +52,7 @@ class MultiTask(Objective):
         return torch.stack([loss.float() for loss in losses]).sum()
 
 
+@cpu_by_default()
 def new_model(
     videos: Sequence[Video],
     tasks: Sequence[str] = ("segmentation",),
@@ -124,6 +126,7 @@ def _fresh(videos: Sequence[Video], tasks: list[str], settings: dict[str, Any]) 
     return model
 
 
+@cpu_by_default()
 def placed(model: TemporalModel, runtime: Runtime) -> TemporalModel:
     """Move `model` to the runtime's device, unless its backbone gives other numbers there."""
     size = model.config.input_size * model.config.clips_per_node
@@ -136,6 +139,7 @@ def placed(model: TemporalModel, runtime: Runtime) -> TemporalModel:
     return place(model, runtime, trial)
 
 
+@cpu_by_default()
 def train(
     model: TemporalModel,
     videos: Sequence[Video],
@@ -152,7 +156,8 @@ def train(
     """
     # Loading data must not touch the accelerator, so samples are cut by a copy on the CPU.
     items = Chunks(deepcopy(model).cpu(), videos, augment)
-    runtime = runtime or Runtime("float32")
+    runtime = copy(runtime or Runtime("float32"))
+    runtime.workers = 0  # The features are in memory, and each worker would need all of them.
     title = "+".join(model.config.tasks)
     losses = fit(
         MultiTask(placed(model, runtime)),
