@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd import _engine_run_backward as _run_backward
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 
@@ -40,6 +40,13 @@ def _moved(tensor, to_device):
     if _is_marked(tensor) == to_device:
         return tensor
     return _marked(tensor.clone()) if to_device else tensor.clone()
+
+
+def _spelled_out(args):
+    """The arguments of `to`, with a tensor replaced by its device and type."""
+    if not (args and isinstance(like := args[0], Tensor)):
+        return args
+    return CUDA if _is_marked(like) else like.device, like.dtype, *args[1:]
 
 
 class Generator(torch.Generator):
@@ -73,7 +80,7 @@ class Device(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             return self._attribute(func, *args)
         if name in ("_parse_to", "device"):
-            return func(*args, **kwargs)
+            return func(*_spelled_out(args), **kwargs)
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
         there = any(map(_is_marked, tensors))
         self.waits += there and name in _WAITING
@@ -114,9 +121,7 @@ class Device(TorchFunctionMode):
     def _move(self, name, tensor, *args, copy=False, **kwargs):
         if name in ("cpu", "cuda"):
             return _moved(tensor, name == "cuda")
-        args = tree_map_only(Tensor, lambda x: [CUDA if _is_marked(x) else x.device, x.dtype], args)
-        args = args[0] if args and isinstance(args[0], list) else args
-        device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
+        device, dtype, _, layout = torch._C._nn._parse_to(*_spelled_out(args), **kwargs)
         if device is not None and device.type == "meta":
             return tensor.to(device, dtype)
         there = _is_marked(tensor) if device is None else device.type == "cuda"
