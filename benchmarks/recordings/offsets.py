@@ -1,5 +1,6 @@
 """How often `sync` is right. The target is within a frame on 98% of recordings of a minute."""
 
+import copy
 import time
 from collections import Counter
 from itertools import combinations, product
@@ -11,7 +12,7 @@ from filming import Scene, events_of, frames_of, write
 
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.data.sync.clocks import Recording, synchronise
-from pov_prompts.data.sync.matching import match
+from pov_prompts.data.sync.matching import Match, match
 
 SECONDS, LATEST_START = 70, 10
 
@@ -33,6 +34,14 @@ def without_cuts(recording: Recording, clips: np.ndarray) -> None:
         row[:] = np.interp(np.arange(len(row)), np.flatnonzero(inside), row[inside])
 
 
+def slowed(first: Recording, second: Recording, drift: float = 0.01) -> Match:
+    """The match if the second camera ran slower than its file says."""
+    motion = copy.copy(second.motion)
+    motion.times = motion.times / (1 + drift)
+    found = match(first.motion.trace(0), motion.trace(0))
+    return found._replace(drift=(1 + found.drift) / (1 + drift) - 1)
+
+
 def minutes(manifest: Manifest, count: int, folder: Path) -> None:
     rng, events = np.random.default_rng(0), events_of(manifest)
     halves, traces = np.array_split(rng.permutation(events), 2), ([], [])
@@ -49,6 +58,10 @@ def minutes(manifest: Manifest, count: int, folder: Path) -> None:
         pair = [Recording(path) for path in paths]
         clock = synchronise(pair)[1]
         found = {"sync": clock and clock.offset, "plain correlation": plain_correlation(*pair)}
+        slow, truth = slowed(*pair), starts[1] - starts[0]
+        # It is judged at the worse end of the time that the videos share.
+        ends = slow.offset + slow.drift * np.clip([0, SECONDS], -truth, SECONDS - truth)
+        found["sync, one camera 1% slow"] = ends[abs(ends - truth).argmax()] if slow.sure else None
         traces[case % 2].append(pair[0].motion.trace(0))
         for recording, numbers in zip(pair, clips, strict=True):
             without_cuts(recording, numbers)
@@ -57,7 +70,7 @@ def minutes(manifest: Manifest, count: int, folder: Path) -> None:
         found["plain correlation, cuts hidden"] = plain_correlation(*pair)
         for method, offset in found.items():
             frame = 1 / min(*rates, scene.fps)
-            right = offset is not None and abs(offset - (starts[1] - starts[0])) <= frame
+            right = offset is not None and abs(offset - truth) <= frame
             outcome = "right" if right else "untold" if offset is None else "wrong"
             tallies.setdefault(method, Counter())[outcome] += 1
     print("| Method | Within a frame | Cannot tell | Wrong |\n|---|---|---|---|")

@@ -22,7 +22,8 @@ Window = Annotated[
 Offsets = Annotated[
     str | None,
     Option(
-        help="The second at which each NAME=VIDEO starts on a shared clock, such as 0,3.5,-2.",
+        help="The second at which each NAME=VIDEO starts on a shared clock, such as 0,3.5,-2. "
+        "Give 0,0,0 for files that start together.",
         show_default="found from sound or motion",
         rich_help_panel=PANEL,
     ),

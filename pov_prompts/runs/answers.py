@@ -49,8 +49,8 @@ def matched(manifest: Manifest, answers: Manifest) -> Iterator[tuple[int | None,
             raise InputError(answer.locate(f"row {earlier.line} is the same clip: {labels}."))
         if earlier is answer:
             clip = replace(clip, label=answer.label, verb=answer.verb, noun=answer.noun)
-            index = None if place is None else indices[place]
-            yield index, replace(clip, line=answer.line, source=answer.source)
+            clip = replace(clip, line=answer.line, source=answer.source)
+            yield None if place is None else indices[place], clip
 
 
 def _restored(row: Row) -> Row:

@@ -53,20 +53,26 @@ def heard(seconds, *, start=0.0, rate=16_000, room=0, microphone=0, drift=0.0, k
     return (own.uniform(0.1, 0.3) * samples + own.normal(0, 0.02, len(times))).astype("f4"), rate
 
 
-def write_with_sound(path, frames, fps, sound, *, picture_starts=0):
-    """`sound` is samples and their rate. The first picture comes `picture_starts` frames in."""
-    samples, rate = sound
+def write_with_sound(path, frames, fps, *sounds, picture_starts=0):
+    """Each track is samples, `[T]` or `[T, channels]`, and their rate.
+
+    The first picture comes `picture_starts` frames in.
+    """
+    codec = {".mp4": "aac", ".avi": "pcm_s16le"}.get(path.suffix, "flac")
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", fps, {"preset": "ultrafast"})
         video.codec_context.height, video.codec_context.width = frames.shape[1:3]
-        audio = container.add_stream(
-            "aac" if path.suffix == ".mp4" else "flac", rate, layout="mono"
-        )
+        blocks = []
+        for samples, rate in sounds:
+            layout = {1: "mono", 2: "stereo", 8: "7.1"}[samples[0].size]
+            block = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
+            block.sample_rate, block.pts = rate, 0
+            blocks.append((container.add_stream(codec, rate, layout=layout), block))
         for number, pixels in enumerate(frames, picture_starts):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = number
             container.mux(video.encode(frame))
-        block = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-        block.sample_rate, block.pts = rate, 0
-        container.mux(video.encode() + audio.encode(block) + audio.encode())
+        container.mux(video.encode())
+        for audio, block in blocks:
+            container.mux(audio.encode(block) + audio.encode())
     return path

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -102,10 +103,12 @@ def test_unrelated_still_repetitive_and_tiny_videos_cannot_be_told(front, tmp_pa
     assert "cannot tell" in cli("sync", front, unrelated, fails=True).out
 
 
-@pytest.mark.parametrize(("minutes", "drift"), [(60, 1e-4), (10, -1e-3), (10, 0)])
+@pytest.mark.parametrize(
+    ("minutes", "drift"), [(60, 1e-4), (10, -1e-3), (10, 0), (20, 0.01), (3, -0.04)]
+)
 def test_drift_is_followed_from_start_to_end(minutes, drift):
     rng, ticks = np.random.default_rng(0), np.arange(minutes * 60 * RATE)
-    shared = np.convolve(rng.normal(size=len(ticks) + 2000), np.hanning(7), "same")
+    shared = np.convolve(rng.normal(size=len(ticks) + 3000), np.hanning(7), "same")
     levels = [
         np.interp(places, np.arange(len(shared)), shared) + 2 * rng.normal(size=len(places))
         for places in (ticks[:-100], 41.3 * RATE + (1 + drift) * ticks)
@@ -114,6 +117,86 @@ def test_drift_is_followed_from_start_to_end(minutes, drift):
     assert found.sure
     assert found.offset == pytest.approx(41.3, abs=0.01)
     assert found.drift == pytest.approx(drift, abs=0.015 / (60 * minutes))
+
+
+@pytest.mark.parametrize("drift", [0.005, 0.01, -0.02, 1 / 24, 0.055, 0.2])
+def test_a_wrong_frame_rate_is_measured_or_not_placed(front, tmp_path, drift):
+    clock = synchronise([front, film(tmp_path / "b.mp4", 25, start=7, camera=1, drift=drift)])[1]
+    if drift > 0.05:
+        assert clock is None
+    else:
+        assert clock.shared(np.array([0, 25])) == pytest.approx([2, 27 + 25 * drift], abs=0.06)
+
+
+@pytest.mark.parametrize("lost", [6, 30, 100])
+def test_a_recording_that_was_paused_is_not_placed(tmp_path, lost):
+    whole = film(tmp_path / "whole.mp4", 90)
+    frames = np.delete(
+        frames_of(film(tmp_path / "b.mp4", 80, camera=1)), np.s_[580 : 580 + lost], 0
+    )
+    assert synchronise([whole, write_video(tmp_path / "paused.mp4", frames, 10)])[1] is None
+
+
+def test_unrelated_footage_with_episodes_of_one_length_is_not_placed():
+    """Whenever the episodes line up, such footage scores well above chance."""
+    rng = np.random.default_rng(0)
+    episodes = np.tile(rng.normal(size=(2, 6 * RATE)), 6)
+    levels = 0.5 * episodes + rng.normal(size=(40, *episodes.shape))
+    traces = [trace(level, [0.07, 0.2, 0.5], 0.2) for level in levels]
+    found = [match(*pair) for pair in product(traces[:8], traces[20:])]
+    assert sum(one.score > one.rival + 2 for one in found) >= 3
+    assert not any(one.sure for one in found)
+
+
+SOUNDS = {
+    "opposite phase": lambda sound, noise, other: [np.c_[sound, -sound]],
+    "a silent channel": lambda sound, noise, other: [np.c_[0 * sound, sound]],
+    "a noisy channel": lambda sound, noise, other: [np.c_[noise, sound / 20]],
+    "one of eight": lambda sound, noise, other: [np.stack([noise] * 7 + [sound], 1)],
+    "a later track": lambda sound, noise, other: [0 * sound, other, sound],
+}
+
+
+@pytest.mark.parametrize("layout", SOUNDS)
+def test_sound_is_found_on_any_track_or_channel(tmp_path, layout):
+    first = write_with_sound(tmp_path / "a.mkv", BLANK, 1, heard(20))
+    sound, rate = heard(20, start=2.5, microphone=1)
+    noise = np.random.default_rng(0).uniform(-0.9, 0.9, len(sound)).astype("f4")
+    tracks = [(track, rate) for track in SOUNDS[layout](sound, noise, heard(20, room=1)[0])]
+    clock = synchronise([first, write_with_sound(tmp_path / "b.mkv", BLANK, 1, *tracks)])[1]
+    assert (clock.cue, clock.offset) == ("sound", pytest.approx(2.5, abs=0.015))
+
+
+def test_tracks_that_disagree_tell_nothing(tmp_path):
+    music = heard(20, room=1)
+    videos = [
+        write_with_sound(
+            tmp_path / f"{start}.mkv", BLANK, 1, music, heard(20, start=start, microphone=start)
+        )
+        for start in (0, 3)
+    ]
+    assert synchronise(videos)[1] is None
+
+
+def test_the_picture_decides_if_only_its_rate_is_wrong(tmp_path):
+    first = film(tmp_path / "a.mkv", 40, sound=heard(40))
+    second = film(
+        tmp_path / "b.mkv",
+        35,
+        start=3,
+        camera=1,
+        drift=0.02,
+        sound=heard(35.7, start=3, microphone=1),
+    )
+    assert synchronise([first, second])[1].shared(35) == pytest.approx(38.7, abs=0.06)
+
+
+def test_h264_in_avi_starts_with_its_sound(tmp_path):
+    first = write_with_sound(tmp_path / "a.mkv", BLANK, 1, heard(20))
+    second = write_with_sound(
+        tmp_path / "b.avi", BLANK.repeat(5, 0), 5, heard(20, start=2, microphone=1)
+    )
+    assert synchronise([first, second])[1].offset == pytest.approx(2, abs=0.015)
 
 
 def test_memory_does_not_grow_with_the_picture(tmp_path):

@@ -94,3 +94,17 @@ def test_windows_that_are_seconds_apart_are_no_pairs(videos):
     check_pairs(rows("c", 0), rows("a", 7))
     with pytest.raises(InputError, match=r"7\.0 s apart.* 16 s in c.mp4 is 2(2\.9|3\.0)"):
         check_pairs(rows("c", 0), rows("a", 0))
+
+
+def test_rows_that_drift_apart_are_no_pairs_though_the_middle_ones_agree(tmp_path):
+    videos = {
+        "a": film(tmp_path / "a.mp4", 150, start=3, fps=5),
+        "c": film(tmp_path / "c.mp4", 150, start=1.5, fps=5, camera=1, drift=0.02),
+    }
+    rows, teachers = (
+        [Row(video, view, start=t, end=t + 2, event=str(t)) for t in (5, 75, 145)]
+        for view, video in videos.items()
+    )
+    check_pairs(rows[1:2], teachers)
+    with pytest.raises(InputError, match=r"event '5' are 1\.4 s apart"):
+        check_pairs(rows, teachers)

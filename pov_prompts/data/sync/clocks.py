@@ -13,12 +13,18 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.progress import track
 from pov_prompts.data.manifest import Row
-from pov_prompts.data.sync.matching import match
+from pov_prompts.data.sync.matching import Match, match
 from pov_prompts.data.sync.motion import THUMBNAIL, Motion
-from pov_prompts.data.sync.sound import sound_trace
+from pov_prompts.data.sync.sound import sound_end, sound_traces
 from pov_prompts.data.video.opening import open_row
 
 CUES = ("sound", "motion")
+
+_AGREEMENT = 0.1
+"""Seconds within which two findings count as the same."""
+
+_UNEVEN = 0.25
+"""If a file's sound and picture end so many seconds apart, it may state a wrong frame rate."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Recording:
                 where = "in the 'fps' column" if self.row.source else "with --fps"
                 raise InputError(f"{video.path} has no timestamps. Give its frame rate {where}.")
             self.start, self.end = video.span(self.row.start, self.row.end)
+            self._duration = video.duration
 
     @cached_property
     def motion(self) -> Motion:
@@ -63,26 +70,37 @@ class Recording:
             return Motion(track(frames, self.row.video.name, count))
 
     @cached_property
-    def _sound_trace(self) -> np.ndarray | None:
+    def _sound_traces(self) -> list[np.ndarray]:
         path = self.row.video
-        return None if path.is_dir() else sound_trace(path, self.start, self.end)
+        return [] if path.is_dir() else sound_traces(path, self.start, self.end)
 
     @cached_property
     def _motion_trace(self) -> np.ndarray:
         return self.motion.trace(self.start)
 
-    def place(self, other: "Recording", clock: Clock, cue: str) -> Clock | None:
-        """The other recording's clock, given this one's, if `cue` leaves no doubt."""
+    def _match(self, other: "Recording", cue: str) -> Match | None:
         if cue == "motion":
             found = match(self._motion_trace, other._motion_trace)
-        elif self._sound_trace is None or other._sound_trace is None:
+            return found if found.sure else None
+        pairs = product(self._sound_traces, self._sound_traces and other._sound_traces)
+        if not (sure := [found for pair in pairs if (found := match(*pair)).sure]):
             return None
-        else:
-            found = match(self._sound_trace, other._sound_trace)
-        if not found.sure:
+        best = max(sure, key=lambda found: found.score)
+        uneven = (abs(sound_end(one.row.video) - one._duration) > _UNEVEN for one in (self, other))
+        if any(uneven) and (seen := self._match(other, "motion")):
+            sure.append(seen)
+        # Sound is no guide if it disagrees with the picture, or with itself, as added music would.
+        ends = [
+            found.offset + found.drift * np.array([0, other.end - other.start]) for found in sure
+        ]
+        return best if np.ptp(ends, axis=0).max() <= _AGREEMENT else None
+
+    def place(self, other: "Recording", clock: Clock, cue: str) -> Clock | None:
+        """The other recording's clock, given this one's, if `cue` leaves no doubt."""
+        if not (found := self._match(other, cue)):
             return None
         offset = clock.shared(self.start + found.offset - (1 + found.drift) * other.start)
-        return Clock(float(offset), (1 + clock.drift) * (1 + found.drift) - 1, cue)
+        return Clock(float(offset), float((1 + clock.drift) * (1 + found.drift) - 1), cue)
 
 
 def synchronise(
@@ -112,6 +130,6 @@ def cannot_tell(videos: Sequence[PathLike], clocks: Sequence[Clock | None]) -> s
     lost = [str(video) for video, clock in zip(videos, clocks, strict=True) if clock is None]
     return (
         f"cannot tell when {' or '.join(lost)} starts: neither sound nor motion matches that of "
-        f"{videos[0]} at just one offset. The videos may be unrelated, still or repetitive, or "
-        "share too little time."
+        f"{videos[0]} at just one offset. The videos may be unrelated, still or repetitive, share "
+        "too little time, or have been paused or edited."
     )

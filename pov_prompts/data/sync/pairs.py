@@ -9,7 +9,7 @@ import numpy as np
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.data.manifest import Row
-from pov_prompts.data.sync.clocks import Recording, synchronise
+from pov_prompts.data.sync.clocks import Clock, Recording, synchronise
 from pov_prompts.data.sync.takes import NOTICEABLE
 from pov_prompts.data.video.opening import open_row
 
@@ -26,8 +26,9 @@ SAMPLE = 8
 def check_pairs(rows: Sequence[Row], teachers: Sequence[Row]) -> None:
     """Raise if sound or motion shows that rows of one event are out of step with their teachers.
 
-    For each two videos, the footage around their middle event is synchronised. They pass if there
-    is no telling, or if they are apart by under a quarter of a row (and from 0.5 to 2 seconds).
+    For each two videos, the footage around their first, middle and last events is synchronised.
+    The rows' own times stand if there is no telling, or if they are off by under a quarter of a
+    row (and from 0.5 to 2 seconds).
     """
     by_moment, by_videos = defaultdict(list), defaultdict(list)
     for teacher in teachers:
@@ -40,23 +41,30 @@ def check_pairs(rows: Sequence[Row], teachers: Sequence[Row]) -> None:
     sampled = single[:: max(1, -(-len(single) // SAMPLE))]
     around = cache(_around)
     for pairs in [pairs for pairs in by_videos.values() if len(pairs) > 1] + sampled:
-        row, teacher = sorted(pairs, key=lambda pair: pair[0].start or 0)[len(pairs) // 2]
-        if not ((ours := around(row)) and (theirs := around(teacher))):
-            continue
-        if clock := synchronise([ours, theirs])[1]:
-            start, length = row.start or 0, (row.end or ours.end) - (row.start or 0)
-            stated = teacher.start or 0
-            gap = clock.shared(stated) - start
-            if abs(gap) > np.clip(length / 4, NOTICEABLE, 2):
-                raise InputError(
-                    row.locate(
-                        f"the rows of event {row.event!r} are {abs(gap):.1f} s apart, so they are "
-                        f"no pair. By {clock.cue}, {start:g} s in {row.name} is "
-                        f"{clock.own(start):.2f} s in {teacher.name}, not {stated:g} s. "
-                        "Correct the times (`pov-prompts sync` gives the offsets), or give the "
-                        "videos as NAME=VIDEO in place of the manifest."
-                    )
-                )
+        pairs.sort(key=lambda pair: pair[0].start or 0)
+        middle = pairs[len(pairs) // 2]
+        clocks: dict[tuple[Row, Row], Clock | None] = {}
+        for pair in (middle, pairs[0], pairs[-1]):
+            near = abs((pair[0].start or 0) - (middle[0].start or 0)) < REACH
+            if (centre := middle if near else pair) not in clocks:
+                ours, theirs = map(around, centre)
+                clocks[centre] = synchronise([ours, theirs])[1] if ours and theirs else None
+            if clock := clocks[centre]:
+                _check_pair(*pair, clock)
+
+
+def _check_pair(row: Row, teacher: Row, clock: Clock) -> None:
+    start, stated = row.start or 0, teacher.start or 0
+    gap = abs(clock.shared(stated) - start)
+    if gap > np.clip(((row.end or np.inf) - start) / 4, NOTICEABLE, 2):
+        raise InputError(
+            row.locate(
+                f"the rows of event {row.event!r} are {gap:.1f} s apart, so they are no pair. "
+                f"By {clock.cue}, {start:g} s in {row.name} is {clock.own(start):.2f} s in "
+                f"{teacher.name}, not {stated:g} s. Correct the times (`pov-prompts sync` gives "
+                "the offsets), or give the videos as NAME=VIDEO in place of the manifest."
+            )
+        )
 
 
 def _around(row: Row) -> Recording | None:
