@@ -55,3 +55,11 @@ def test_boxes_of_the_wrong_shape_or_with_no_masks_are_refused():
         model.train()(clips, boxes=torch.zeros(3, 3, 4))
     with pytest.raises(InputError, match="masks="):
         wrapped()[0](clips, boxes=torch.zeros(3, 4, 3, 4))
+
+
+@pytest.mark.parametrize("kind", ["hard", "soft"])
+def test_a_model_with_masks_moves_to_channels_last(kind):
+    model, clips = wrapped(masks=MaskPrompts(4, kind))
+    boxes = torch.tensor([2.0, 2, 9, 9]).expand(3, clips.shape[2], 3, 4)
+    expected = model.train()(clips, boxes=boxes)
+    assert_equal(model.to(memory_format=torch.channels_last_3d)(clips, boxes=boxes), expected, 1e-4)

@@ -10,6 +10,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from pov_prompts import InputError, JointPrompt, view_tuning_loss, wrap_with_view_prompts
+from pov_prompts.hosts import host_of
+from pov_prompts.hosts.probe import verify
+from pov_prompts.model.wrap import baseline_of
 from tests.hosts import HOSTS, assert_differs, assert_equal, build, wrapped
 
 LABELS = torch.tensor([0, 3, 1])
@@ -199,3 +202,29 @@ def test_half_precision_stays_close_and_trains(name, mode):
     found, expected = (getattr(output, "logits", output) for output in (found, expected))
     assert found.element_size() == 2
     assert_equal(found.float(), expected, 0.15)
+
+
+def test_checkpointing_replays_a_devices_own_random_state(monkeypatch):
+    """The CPU stands in for MPS, with a generator that PyTorch's checkpoint does not know of."""
+    generator = torch.Generator()
+    monkeypatch.setattr(torch.cpu, "get_rng_state", lambda _: generator.get_state(), raising=False)
+    monkeypatch.setattr(torch.cpu, "set_rng_state", lambda s, _: generator.set_state(s), False)
+    model, clips = wrapped("timm_vit")
+    model.host.blocks[1].norm2.register_forward_hook(
+        lambda _, __, output: output * torch.rand(output.shape, generator=generator)
+    )
+    results = []
+    for model.gradient_checkpointing in (False, True):
+        generator.manual_seed(0)
+        results.append((gradients(model, clips), generator.get_state()))
+    torch.testing.assert_close(*results)
+
+
+def test_the_checks_at_wrapping_work_under_another_default_device():
+    host, clips = build("timm_vit")
+    expected = host(clips)
+    with torch.device("meta"):
+        verify(host_of(host))
+        sketches = baseline_of(host).sketches
+    assert sketches and all(sketch.is_cpu for sketch in sketches.values())
+    assert_equal(host(clips), expected)

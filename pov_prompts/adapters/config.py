@@ -9,6 +9,7 @@ from pov_prompts._utils.errors import InputError, brief, listed
 from pov_prompts._utils.typed import check_fields
 from pov_prompts.backbones.origin import Base
 from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.hosts.opaque.wiring import Wiring
 from pov_prompts.method.corrections import PARTS
 
 FORMAT_VERSION = 4
@@ -48,6 +49,7 @@ class AdapterConfig:
     class_parts: list[list[str]] | None = None
     preprocessing: Preprocessing | None = None
     base: Base | None = None
+    wiring: Wiring | None = None
 
     def __post_init__(self) -> None:
         if not self.sources:
@@ -91,6 +93,9 @@ class AdapterConfig:
                 fields["preprocessing"] = Preprocessing(**fields["preprocessing"])
             if fields.get("base") is not None:
                 fields["base"] = Base(**fields["base"])
+            if fields.get("wiring") is not None:
+                check_fields(Wiring, dict(fields["wiring"]))
+                fields["wiring"] = Wiring(**fields["wiring"])
             check_fields(cls, fields)
             return cls(**fields)
         except (OverflowError, RecursionError, TypeError, ValueError) as error:

@@ -37,6 +37,10 @@ class Host(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
+    def on(self, model: nn.Module) -> "Host":
+        """The same host for another copy of the model."""
+        return type(self)(model)
+
     @classmethod
     def variant(cls, model: Any) -> "type[Host]":
         """The host for this very model, where its class alone does not settle that."""
@@ -89,6 +93,21 @@ class Host(ABC):
     def tapped_layers(self) -> list[int]:
         """Those that heads read: at a half, two thirds and five sixths of the depth."""
         return sorted({max(0, sixths * len(self.blocks) // 6 - 1) for sixths in (3, 4, 5)})
+
+    @property
+    def head_sources(self) -> list[str]:
+        """What a head reads, in words. An opaque host knows after a read with `describe=True`."""
+        return [f"the patch tokens of layers {', '.join(map(str, self.tapped_layers))}"]
+
+    @property
+    def ending(self) -> str | None:
+        """`"log_softmax"` or `"sigmoid"`, if `call` ends in one. An opaque host knows after one."""
+        return None
+
+    @property
+    def can_align(self) -> bool:
+        """Whether the outputs are `classify(features)`. An opaque host knows after a call."""
+        return True
 
     def by_time(self, tokens: Tensor) -> Tensor:
         """A layer's patch tokens as `[B, T, N, D]`. By default, they come step after step."""

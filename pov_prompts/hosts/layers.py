@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from pov_prompts.kernels.cpu import fast_kernels
+from pov_prompts.kernels.recompute import checkpointed
 from pov_prompts.method.bottlenecks import Matrices, apply_bottleneck
 
 
@@ -87,7 +87,7 @@ class Layers:
                 tokens, num_prompts = torch.cat([new, tokens[:, num_prompts:]], 1), new.shape[1]
             step = (host, index, tokens, context, num_prompts)
             if self.checkpointing and torch.is_grad_enabled():
-                tokens, context = checkpoint(self._run_block, *step, use_reentrant=False)
+                tokens, context = checkpointed(self._run_block, tokens.device, *step)
             else:
                 tokens, context = self._run_block(*step)
             if trace is not None:

@@ -67,7 +67,7 @@ def verify(host: Host, prompted: Collection[int] | None = None) -> None:
     (by default the stages' first), it must keep its shape, and their order must not matter.
     """
     weight, generator = next(host.model.parameters()), torch.Generator().manual_seed(0)
-    clip = torch.randn(1, *host.trial_shape, generator=generator).to(weight)
+    clip = torch.randn(1, *host.trial_shape, generator=generator, device="cpu").to(weight)
     # GPUs round float32 convolutions to TF32.
     tolerance = _TOLERANCE.get(weight.dtype, 2e-4 if weight.is_cpu else 5e-3)
     refusal = f"This variant or release of {type(host.model).__name__} cannot take view prompts"
@@ -100,7 +100,8 @@ def verify(host: Host, prompted: Collection[int] | None = None) -> None:
 
     # Small prompts come out of a layer as little but what it added, which is where faults show.
     prompts = {
-        index: 0.01 * torch.randn(1, 2, host.width(index), generator=generator).to(weight)
+        index: 0.01
+        * torch.randn(1, 2, host.width(index), generator=generator, device="cpu").to(weight)
         for index in (host.stage_starts() if prompted is None else prompted)
     }
     if not prompts:

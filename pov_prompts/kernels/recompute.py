@@ -17,6 +17,30 @@ def _runs_eager_backward(x: Tensor) -> bool:
     return wanted and not machine.is_traced()
 
 
+def checkpointed(function: Callable[..., Any], device: torch.device, *inputs: Any) -> Any:
+    """PyTorch's `checkpoint`, with the same random draws in both calls on any device.
+
+    PyTorch replays them only on devices whose module has `_initialized`, which MPS's lacks.
+    """
+    rng: Any = None if torch.compiler.is_compiling() else getattr(torch, device.type, None)
+    if not hasattr(rng, "get_rng_state") or hasattr(rng, "_initialized"):
+        return checkpoint(function, *inputs, use_reentrant=False)
+    first: list[Tensor] = []
+
+    def replayed(*inputs: Any) -> Any:
+        now = rng.get_rng_state(device)
+        if not first:
+            first.append(now)
+            return function(*inputs)
+        rng.set_rng_state(first[0], device)
+        try:
+            return function(*inputs)
+        finally:
+            rng.set_rng_state(now, device)
+
+    return checkpoint(replayed, *inputs, use_reentrant=False)
+
+
 def recomputed(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """Call `function`, keep only its inputs, and call it again in the backward pass."""
     if not _runs_eager_backward(inputs[0]):
@@ -26,7 +50,7 @@ def recomputed(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         with fast_kernels(inputs[0]):  # The second call must take the same kernels as the first.
             return function(*inputs)
 
-    return checkpoint(run, *inputs, use_reentrant=False)
+    return checkpointed(run, inputs[0].device, *inputs)
 
 
 class _MaxPool(torch.autograd.Function):

@@ -43,10 +43,26 @@ def describe_layer(patches: Tensor) -> Tensor:
             _average(deviation, changing * height),  # Whether it is high or low.
             F.normalize((_average(energy, changing) + _TINY).sqrt(), dim=-1),  # What varies.
         ]
-    times = (torch.arange(steps, device=patches.device) + 0.5) / steps
-    orders = torch.arange(min(COSINES, steps), device=patches.device)[:, None]
-    cosines = torch.cos(torch.pi * orders * times) / steps
+    cosines = _cosines(min(COSINES, steps), steps, patches.device)
     return torch.cat([cosines @ part for part in pooled], 1)
+
+
+def _cosines(count: int, steps: int, device: torch.device) -> Tensor:
+    """`[count, T]`, the first rows of a cosine transform over time. The first is the mean."""
+    times = (torch.arange(steps, device=device) + 0.5) / steps
+    return torch.cos(torch.pi * torch.arange(count, device=device)[:, None] * times) / steps
+
+
+def describe_series(vectors: Tensor) -> Tensor:
+    """`[B, T, D] -> [B, R, D]`: a few cosines over time, and the standard deviation."""
+    vectors, steps = vectors.float(), vectors.shape[1]
+    if steps == 1:
+        return vectors
+    spread = (vectors.var(1, correction=0, keepdim=True) + _TINY).sqrt()
+    with torch.autocast(vectors.device.type, enabled=False):
+        return torch.cat(
+            [_cosines(min(COSINES, steps), steps, vectors.device) @ vectors, spread], 1
+        )
 
 
 def describe(layers: Sequence[Tensor]) -> Tensor:

@@ -24,7 +24,9 @@ def _sketch(tensor: Tensor) -> Tensor:
     bits = tensor.detach().cpu().float().flatten().contiguous().view(torch.int32)
     table = F.pad(bits, (0, -len(bits) % _COLUMNS)).view(-1, _COLUMNS).double()
     generator = torch.Generator().manual_seed(0)
-    left, right = (torch.randn(_SUMS, n, generator=generator).double() for n in table.shape)
+    left, right = (
+        torch.randn(_SUMS, n, generator=generator, device="cpu").double() for n in table.shape
+    )
     return left @ table @ right.T / (_SUMS * len(bits) ** 0.5)
 
 

@@ -33,7 +33,7 @@ def _hooked(backbone: nn.Module) -> dict[nn.Module, list[Any]]:
     while pending:
         state = vars(module := pending.pop())
         pending += [child for child in state["_modules"].values() if child is not None]
-        hooks = [hook for kind in _HOOKS if state[kind] for hook in state[kind].values()]
+        hooks = [hook for kind in _HOOKS if state[kind] for hook in [*state[kind].values()]]
         own = state.get("forward")
         if own is not None and getattr(own, "__func__", None) is not type(module).forward:
             hooks.append(own)

@@ -10,6 +10,7 @@ from torch import nn
 from pov_prompts._utils.errors import InputError, brief
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.hub import Source
+from pov_prompts.adapters.config import AdapterConfig
 from pov_prompts.adapters.folder import Adapter
 from pov_prompts.backbones.family import Built
 from pov_prompts.backbones.origin import origin_of
@@ -18,7 +19,8 @@ from pov_prompts.backbones.weights.lora import lora_scales
 from pov_prompts.backbones.weights.names import is_lora, named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot, same_fingerprint
 from pov_prompts.hosts import Host, host_of
-from pov_prompts.hosts.opaque import Opaque
+from pov_prompts.hosts.opaque.host import Opaque
+from pov_prompts.hosts.opaque.wiring import Wiring, guess_classifier
 from pov_prompts.hosts.registry import without_peft
 from pov_prompts.method.bottlenecks import Bottleneck
 from pov_prompts.method.corrections import MAX_INPUTS, PARTS, Part
@@ -90,11 +92,18 @@ def _prompts_for(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts
     return prompts, MaskPrompts(config.mask_size, str(config.mask_kind), channels)
 
 
+def _opaque(model: nn.Module, config: AdapterConfig) -> Opaque:
+    """Before format 4 no wiring was stored, and heads read the first kind of descriptor."""
+    wiring = config.wiring or Wiring(guess_classifier(model), descriptor=1 if config.parts else 2)
+    wiring.check(model)
+    return Opaque(model, wiring)
+
+
 def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> PromptedModel:
     config, carried = adapter.config, adapter.group("backbone")
     check_backbone(backbone)
     backbone = pooling_as_stored(backbone, config)
-    host = Opaque(without_peft(backbone)) if config.host == "Opaque" else host_of(backbone)
+    host = _opaque(without_peft(backbone), config) if config.host == "Opaque" else host_of(backbone)
     prompts, masks = _prompts_for(adapter, host)
     weights = named_weights(backbone)
     snapshot, origin = Snapshot.of(weights), origin_of(backbone)
@@ -102,7 +111,7 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
     with Claim(backbone, host.classifier) as claim:
         changing = [*carried, *filter(is_lora, weights)]
         backbone = twin_of(claim.backbone, copied=changing) if carried else claim.backbone
-        host = type(host)(without_peft(backbone))
+        host = host.on(without_peft(backbone))
         if carried:
             install(backbone, carried, config.lora, host=host)
         if check_base and not same_fingerprint(
@@ -113,7 +122,7 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
                 f"The base weights differ from those that the adapter was trained on.{own_base} "
                 "To use it on these all the same, pass check_base=False."
             )
-        model = assemble(backbone, type(host), prompts, masks, baseline, claim).eval()
+        model = assemble(backbone, host, prompts, masks, baseline, claim).eval()
         rest = {n: t for n, t in adapter.tensors.items() if not n.startswith("backbone.")}
         # The parts were built from the file, and may have filled in defaults that it lacks.
         parts = {id(b) for _, v in prompts.items() for p in v.parts.values() for b in p.buffers()}
@@ -167,6 +176,10 @@ def _shared_by_views(model: PromptedModel) -> dict[str, object]:
     }
 
 
+def _read_by_heads(model: PromptedModel) -> object:
+    return model.wiring and (model.wiring.features, model.wiring.descriptor)
+
+
 def _is_same_view(view: str, first: ViewPrompts, second: ViewPrompts) -> bool:
     held, given = (prompts[view].state_dict() for prompts in (first, second))
     return (
@@ -196,6 +209,10 @@ def merge_adapters(
                     "used together."
                 )
         theirs = other.view_prompts
+        if theirs.parts and not ours.parts:
+            model.wiring = other.wiring
+        elif theirs.parts and _read_by_heads(model) != _read_by_heads(other):
+            raise InputError(f"The heads of {source} read other features than the earlier ones.")
         for view in theirs.views:
             if view not in ours.views:
                 model.add_view(view, source=view in theirs.sources)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.hosts import Host
-from pov_prompts.hosts.opaque import Opaque
+from pov_prompts.hosts.opaque.host import Opaque
 from pov_prompts.hosts.registry import without_peft
 from pov_prompts.method import stored_views
 from pov_prompts.method.masking import MaskPrompts
@@ -23,7 +23,7 @@ class ModelParts(nn.Module):
     def __init__(
         self,
         backbone: nn.Module,
-        host_type: type[Host],
+        host: Host,
         view_prompts: ViewPrompts,
         masks: MaskPrompts | None,
         baseline: Baseline,
@@ -38,11 +38,13 @@ class ModelParts(nn.Module):
         self.classes: list[str] | None = None
         self.class_parts: list[list[str]] | None = None
         self.preprocessing: Preprocessing | None = None
-        self._host_type = host_type
+        self._host_type = type(host)
+        self.wiring = host.wiring if isinstance(host, Opaque) else None
 
     @property
     def host(self) -> Host:
-        return self._host_type(without_peft(self.backbone))
+        model = without_peft(self.backbone)
+        return self._host_type(model) if self.wiring is None else Opaque(model, self.wiring)
 
     @property
     def views(self) -> list[str]:
@@ -63,9 +65,14 @@ class ModelParts(nn.Module):
         return self.claim.release()
 
     def own_weights(self) -> None:
-        """Stop sharing the memory of backbone weights that now train with any other wrapper."""
+        """Give the classifier, and the backbone weights that now train, memory of their own.
+
+        Call this before changing those in place, if another wrapper may share the backbone.
+        """
+        classifier = self.host.classifier
+        head = set() if classifier is None else set(classifier.parameters())
         for parameter in self.backbone.parameters():
-            if parameter.requires_grad:
+            if parameter.requires_grad or parameter in head:
                 parameter.data = parameter.data.clone()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

@@ -47,7 +47,8 @@ class Reading(NamedTuple):
 
     Attributes:
         features: `[B, D]`, the classifier's input, before any alignment.
-        outputs: `[B, K]`, the logits; with no classifier, the embedding.
+        outputs: `[B, K]`, the logits, before any log-softmax or sigmoid; with no classifier, the
+            embedding.
         descriptors: `[B, F]`, what a view's head reads, if they were needed or asked for.
     """
 

@@ -94,6 +94,7 @@ def write_model(model: ModelParts, folder: Path, scores: Scores | None) -> None:
         class_parts=model.class_parts,
         preprocessing=model.preprocessing,
         base=base,
+        wiring=model.wiring,
     )
     tensors = prompt_tensors(model) | {f"backbone.{name}": weights[name] for name in own}
     Adapter(config, tensors).write(folder, scores)

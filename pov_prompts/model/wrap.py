@@ -1,6 +1,7 @@
 """Giving a backbone view prompts."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import torch
 from torch import nn
@@ -12,7 +13,8 @@ from pov_prompts.backbones.weights.install import count_classes, is_untrained, n
 from pov_prompts.backbones.weights.names import is_lora, named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import Host, host_of
-from pov_prompts.hosts.opaque import Opaque
+from pov_prompts.hosts.opaque.host import Opaque
+from pov_prompts.hosts.opaque.wiring import Wiring, guess_classifier
 from pov_prompts.hosts.probe import verify
 from pov_prompts.hosts.registry import without_peft
 from pov_prompts.method.choices import MAX_VIEWS
@@ -35,14 +37,17 @@ def _verify(host: Host, prompted: Collection[int]) -> None:
         modes.restore()
 
 
-def _host_or_opaque(backbone: nn.Module) -> Host:
+def _host_or_opaque(backbone: nn.Module, wiring: Wiring, classes: Sequence[str] | None) -> Host:
     """A model that needs no prompts keeps its own host, if it has one that is right for it."""
-    try:
-        host = host_of(backbone)
-        _verify(host, ())
-    except InputError:
-        return Opaque(without_peft(backbone))
-    return host
+    if not (wiring.features or wiring.classifier):
+        with suppress(InputError):
+            host = host_of(backbone)
+            _verify(host, ())
+            return host
+    model = without_peft(backbone)
+    wiring.classifier = wiring.classifier or guess_classifier(model, len(classes or ()) or None)
+    wiring.check(model)
+    return Opaque(model, wiring)
 
 
 def prompt_widths(host: Host, level: str | Sequence[int]) -> dict[int, int]:
@@ -71,15 +76,15 @@ def baseline_of(backbone: nn.Module, now: Snapshot | None = None) -> Baseline:
 
 def assemble(
     backbone: nn.Module,
-    host_type: type[Host],
+    host: Host,
     prompts: ViewPrompts,
     masks: MaskPrompts | None,
     baseline: Baseline,
     claim: Claim,
 ) -> PromptedModel:
     """Check the backbone against itself, freeze it, and put the parts together."""
-    if host_type is not Opaque:
-        _verify(host_type(without_peft(backbone)), prompts.widths)
+    if not isinstance(host, Opaque):
+        _verify(host, prompts.widths)
     elif masks is not None:
         raise InputError("Masking prompts need a known host, whose input has a known layout.")
     for name, parameter in backbone.named_parameters():
@@ -87,7 +92,7 @@ def assemble(
     weight = next((p for p in backbone.parameters() if p.is_floating_point()), torch.zeros(()))
     for module in filter(None, (prompts, masks)):
         module.to(weight.device, weight.dtype)
-    model = PromptedModel(backbone, host_type, prompts, masks, baseline, claim)
+    model = PromptedModel(backbone, host, prompts, masks, baseline, claim)
     return model.train(backbone.training)
 
 
@@ -103,6 +108,8 @@ def wrap_with_view_prompts(
     train_head: bool | None = None,
     classes: Sequence[str] | None = None,
     preprocessing: Preprocessing | None = None,
+    features: Sequence[str] | None = None,
+    classifier: str | None = None,
 ) -> PromptedModel:
     """Freeze `backbone` in place, and give it a few learned tokens for each camera view.
 
@@ -122,9 +129,17 @@ def wrap_with_view_prompts(
         classes: The outputs' names. If the head has another size, a new one is made, on a
             twin of the backbone that shares its other weights.
         preprocessing: Saved with the adapter. A model from `load_backbone` brings its own.
+        features: With `num_tokens=0`, the modules whose outputs a view's head reads, as
+            `named_modules` names them. By default they are found automatically.
+        classifier: With `num_tokens=0`, the linear layer behind the main output. It is needed
+            only to replace or train one of several output layers.
     """
     check_backbone(backbone)
-    host = host_of(backbone) if num_tokens else _host_or_opaque(backbone)
+    if num_tokens and (features or classifier):
+        raise InputError("features and classifier are for a model that runs whole: num_tokens=0.")
+    named = [features] if isinstance(features, str) else list(features or ())
+    wiring = Wiring(classifier, features=named)
+    host = host_of(backbone) if num_tokens else _host_or_opaque(backbone, wiring, classes)
     if isinstance(views, str):
         raise InputError(f"views takes a list of names or a count, such as [{views!r}].")
     if isinstance(views, int):
@@ -140,13 +155,14 @@ def wrap_with_view_prompts(
     if train_head and not resized and count_classes(host) is None:
         raise InputError("This model has no classifier to train. Pass classes= to give it one.")
 
+    wiring.committed = bool(classifier or resized or train_head)
     with Claim(backbone, host.classifier) as claim:
         lora = [name for name in named_weights(backbone) if is_lora(name)]
         backbone = twin_of(claim.backbone, copied=lora) if resized else claim.backbone
-        host = type(host)(without_peft(backbone))
+        host = host.on(without_peft(backbone))
         if resized and classes is not None:
             new_classifier(host, len(classes))
-        model = assemble(backbone, type(host), prompts, masks, baseline, claim)
+        model = assemble(backbone, host, prompts, masks, baseline, claim)
     if train_head and host.classifier is not None:
         host.classifier.requires_grad_(True)
     if classes is None and origin and not train_head:

@@ -122,6 +122,9 @@ def learn_frozen(model: PromptedModel, examples: Examples, stages: Stages, weigh
             "stage 2", objective, Chosen(examples.augmented, range(len(examples.labels))), PROMPTS
         )
     head = _heads(model, examples, stages, 0)[0]
+    if model.host.classifier is not classifier:  # The first input showed which layer it is.
+        return learn_frozen(model, examples, stages, weight)
+    model.own_weights()
     with torch.no_grad():
         classifier.weight.copy_(head[:, :-1])
         classifier.bias.copy_(head[:, -1])
