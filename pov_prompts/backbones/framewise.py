@@ -24,6 +24,12 @@ _AFTER_THE_LAYERS = re.compile(
 )
 
 
+def shaped(patch: int, aspect: float) -> tuple[int, int]:
+    """A frame size of about the default number of patches, `aspect` times as high as it is wide."""
+    root = min(max(aspect**0.5, 0.5), 2)
+    return patch * round(DEFAULT_PATCHES * root), patch * round(DEFAULT_PATCHES / root)
+
+
 def _cut_after(image_model: Any, last: int) -> None:
     """Remove what would never run, for DDP wants a gradient for every weight that trains."""
     blocks: Any = host_of(image_model).blocks
@@ -54,6 +60,12 @@ class FramewiseVideo(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         return Framewise(self).call(Layers(), clips)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        own = {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
+        if len(own.get("head.weight", ())) == getattr(self.head, "out_features", None):
+            Framewise(self).make_room(own)
+        super()._load_from_state_dict(state, prefix, *others)
 
 
 def framewise(

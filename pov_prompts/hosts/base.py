@@ -1,7 +1,7 @@
 """The interface between the wrapper and a family of models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -122,6 +122,20 @@ class Host(ABC):
     def descriptors(self, layers: Layers) -> Tensor:
         """What a head reads, `[B, R, D]`, after a call through `layers` with `tapped_layers`."""
         return describe([self.by_time(tokens) for tokens in layers.taps])
+
+    def video(self, clips: Any) -> Tensor | None:
+        """The input as grey clips `[B, T, H, W]`, or None if it has no motion to see."""
+        if "T" not in self.layout or clips.shape[self.layout.index("T")] < 2:
+            return None
+        return clips.detach().mean(self.layout.index("C"))
+
+    @property
+    def classifies_motion(self) -> bool:
+        """Whether the classifier's input ends in the clip's motion descriptor."""
+        return False
+
+    def make_room(self, stored: Mapping[str, Tensor]) -> None:  # noqa: B027
+        """Give the model the kind of classifier that these stored tensors belong to."""
 
     def amended(self, output: Any, amend: Callable[[Tensor], Tensor], labels: Any = None) -> Any:
         """What `call` gave, with `amend` applied to its logits or main tensor, and to any loss."""

@@ -1,15 +1,19 @@
 """An image model that stays one: it runs frame by frame, under a small temporal head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.method.pooling import folded
+from pov_prompts.method import motion
+from pov_prompts.method.mixture import MixedHeads
+from pov_prompts.method.pooling import COSINES, ROWS, folded, folded_width
 
 MAX_FEATURES = 17_280
 
@@ -26,6 +30,7 @@ class Framewise(Host):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.image: Host = model.image_host
+        self.steps: int = model.clip_shape[0]
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -58,19 +63,64 @@ class Framewise(Host):
         return self.image.run_block(index, tokens, context, num_prompts)
 
     def by_time(self, tokens: Tensor) -> Tensor:
-        return self.image.by_time(tokens)[:, 0].unflatten(0, (-1, self.model.clip_shape[0]))
+        return self.image.by_time(tokens)[:, 0].unflatten(0, (-1, self.steps))
 
     def pool(self, tokens: Tensor) -> Tensor:
         raise NotImplementedError("The head reads several layers: see `features`.")
 
+    @property
+    def pooled_width(self) -> int:
+        """The size of the embedding: the descriptor without motion."""
+        channels = sum(self.width(index) for index in self.tapped_layers)
+        return folded_width(ROWS, channels, MAX_FEATURES)
+
+    @property
+    def classifies_motion(self) -> bool:
+        """Every new classifier does. Those of adapter formats 1 to 3 are narrower, and do not."""
+        return getattr(self.model.head, "in_features", 0) > self.pooled_width
+
+    def make_room(self, stored: Mapping[str, Tensor]) -> None:
+        weight, means = stored.get("head.weight"), stored.get("head.means")
+        if weight is None or weight.ndim != 2:
+            return
+        (count, width), old = weight.shape, self.model.head
+        if width - self.pooled_width not in (0, motion.SIZE):
+            raise InputError(f"The stored head takes {width} features, not {self.pooled_width}.")
+        kinds = 0 if means is None else len(means)
+        if kinds and (kinds - 1, count, width) != stored.get("head.other_weights", weight).shape:
+            raise InputError("The stored heads for simulated views do not fit together.")
+        shape = (getattr(old, "out_features", 0), getattr(old, "in_features", 0))
+        if shape != (count, width) or kinds != len(getattr(old, "means", ())):
+            with torch.random.fork_rng(devices=[]):
+                new = MixedHeads(width, count, kinds) if kinds else nn.Linear(width, count)
+            new.requires_grad_(any(p.requires_grad for p in old.parameters()))
+            self.set_classifier(new.to(next(self.model.parameters())).train(old.training))
+
     def features(self, layers: Layers, clips: Tensor) -> Tensor:
         self.check(clips)
-        layers = replace(layers, tapped=self.tapped_layers)  # It shares the caller's `taps`.
-        layers(self, *self.embed(clips))
+        own = replace(layers, tapped=self.tapped_layers)  # It shares the caller's `taps`.
+        frames = clips
+        if layers.token_dropout >= 0.5 and self.steps >= 2 * COSINES:  # Every other frame.
+            frames = clips[:, :, int(torch.randint(2, (), device="cpu")) :: 2]
+            self.steps = frames.shape[2]
+        own(self, *self.embed(frames))
+        return self._features(layers, clips)
+
+    def _features(self, layers: Layers, clips: Tensor) -> Tensor:
+        if self.classifies_motion:
+            layers.motion_of(clips.detach().mean(1))
         return self.features_after(layers)
 
+    def descriptors(self, layers: Layers) -> Tensor:
+        if layers.pooled is None:  # The classifier and a view's head both read it.
+            layers.pooled = super().descriptors(layers)
+        return layers.pooled
+
     def features_after(self, layers: Layers) -> Tensor:
-        return folded(self.descriptors(layers), MAX_FEATURES)
+        pooled = folded(self.descriptors(layers), MAX_FEATURES)
+        if layers.motion is None or not self.classifies_motion:
+            return pooled
+        return torch.cat([pooled, layers.motion], 1)
 
     def call(self, layers: Layers, clips: Tensor, **options: Any) -> Tensor:
         if options:
@@ -88,5 +138,5 @@ class Framewise(Host):
             for index in self.tapped_layers:
                 hooks.enter_context(self.blocks[index].register_forward_hook(tap))
             self.image.reference(_frames(clips))
-        features = folded(self.descriptors(seen), MAX_FEATURES)
+        features = self._features(seen, clips)
         return self.model.head(features.to(next(self.model.head.parameters(), features).dtype))

@@ -10,6 +10,7 @@ from torch import Tensor
 from pov_prompts.kernels.cpu import fast_kernels
 from pov_prompts.kernels.recompute import checkpointed
 from pov_prompts.method.bottlenecks import Matrices, apply_bottleneck
+from pov_prompts.method.motion import describe_motion
 
 
 class Blocks(Protocol):
@@ -55,6 +56,8 @@ class Layers:
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
         tapped: The layers whose tokens a head reads. With any, no token is left out.
         taps: After the call, those layers' tokens, without prompts.
+        motion: After the call, each row's motion descriptor, if anything has needed it.
+        pooled: Likewise, the descriptor of the taps, if the host keeps it.
         last: After the call, the last layer's tokens, without prompts.
     """
 
@@ -67,6 +70,15 @@ class Layers:
     rows: Tensor | None = None
     batch_size: int = 1
     last: Tensor | None = None
+    motion: Tensor | None = None
+    pooled: Tensor | None = None
+
+    def motion_of(self, video: Tensor) -> Tensor:
+        """The motion descriptor of each row, from the call's grey clips `[B, T, H, W]`."""
+        if self.motion is None:
+            motion = describe_motion(video)
+            self.motion = motion if self.rows is None else motion[self.rows]
+        return self.motion
 
     def __call__(
         self, host: Blocks, tokens: Tensor, context: Any, trace: list[Tensor] | None = None

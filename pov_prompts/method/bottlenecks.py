@@ -37,6 +37,11 @@ class Bottleneck(nn.Module):
         self.up = nn.ParameterList(torch.zeros(rank + 1, width) for width in widths)
 
 
+def new_bottleneck(widths: Sequence[int], rank: int | None) -> Bottleneck:
+    """With no `rank`, it has 48, or the most that keeps it under 1 MB."""
+    return Bottleneck(widths, rank or max(1, min(48, 950_000 // (8 * sum(widths)) - 1)))
+
+
 def choose_matrices(bottlenecks: Sequence[Bottleneck], slots: Tensor) -> Matrices:
     """`slots: [B]` index `bottlenecks`, all of one rank. One past the last is no change."""
 

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts.method import motion
 
 MAX_INPUTS = 7_200
-"""The largest `F`. With 100 classes, such a head and a bottleneck adapter fit in 4 MB."""
+"""The largest `F`, but for a clip's motion. With 100 classes, such a head takes 3 MB."""
 
 
 class Part(nn.Module):
@@ -22,12 +23,12 @@ class Part(nn.Module):
 
     Attributes:
         SHAPES: For each tensor, a letter for each of its axes.
-        DEFAULTS: Scalars that may be left out, by a caller or by an older file.
+        DEFAULTS: Values that may be left out, by a caller or by an older file.
         sizes: The length of each axis, by its letter.
     """
 
     SHAPES: ClassVar[Mapping[str, str]]
-    DEFAULTS: ClassVar[Mapping[str, float]] = {}
+    DEFAULTS: ClassVar[Mapping[str, Tensor | float]] = {}
 
     def __init__(self, /, *ordered: Tensor | float, **named: Tensor | float) -> None:
         super().__init__()
@@ -77,18 +78,37 @@ class ViewHead(Part):
     """The outputs become `gain * outputs + weight @ descriptor + bias`.
 
     Attributes:
-        support: The labelled or taught clips behind it, times the share of classes that they cover.
+        missing: The bias for a class that is added later, of which the head knows nothing.
+        seen: `[M, S]`, a few random sums of the descriptor of each clip that it was fitted to.
+        guesses: `[M]`, the class that each got when it was held out. The head's own output for
+            those clips says nothing of its accuracy, so adapting again compares with these.
     """
 
-    SHAPES: ClassVar = {"weight": "KF", "bias": "K", "gain": "", "support": ""}
-    DEFAULTS: ClassVar = {"support": 0.0}
+    SHAPES: ClassVar = {
+        **{"weight": "KF", "bias": "K", "gain": "", "missing": ""},
+        **{"seen": "MS", "guesses": "M"},
+    }
+    DEFAULTS: ClassVar = {
+        "missing": 0.0,
+        "seen": torch.zeros(0, 0, device="cpu"),
+        "guesses": torch.zeros(0, device="cpu"),
+    }
     weight: Tensor
     bias: Tensor
     gain: Tensor
-    support: Tensor
+    missing: Tensor
+    seen: Tensor
+    guesses: Tensor
+
+    def check(self, **sizes: int) -> None:
+        """Heads of adapter format 3 do not read the motion at the end of the descriptor."""
+        if sizes.get("F") == self.sizes["F"] + motion.SIZE:
+            del sizes["F"]
+        super().check(**sizes)
 
     def forward(self, outputs: Tensor, descriptors: Tensor) -> Tensor:
         self.check(F=descriptors.shape[1])
+        descriptors = descriptors[:, : self.sizes["F"]]
         with torch.autocast(outputs.device.type, enabled=False):
             correction = descriptors @ self.weight.float().T + self.bias
         return add_rows(self.gain * outputs, correction).to(outputs.dtype)

@@ -11,6 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 COSINES = 3
+ROWS = 5 * COSINES
+"""Of the descriptor of a clip with at least `COSINES` frames."""
+
 _TINY = 1e-6  # So a still clip gets even weights, not ones that follow its rounding errors.
 
 
@@ -43,11 +46,11 @@ def describe_layer(patches: Tensor) -> Tensor:
             _average(deviation, changing * height),  # Whether it is high or low.
             F.normalize((_average(energy, changing) + _TINY).sqrt(), dim=-1),  # What varies.
         ]
-    cosines = _cosines(min(COSINES, steps), steps, patches.device)
+    cosines = time_cosines(min(COSINES, steps), steps, patches.device)
     return torch.cat([cosines @ part for part in pooled], 1)
 
 
-def _cosines(count: int, steps: int, device: torch.device) -> Tensor:
+def time_cosines(count: int, steps: int, device: torch.device) -> Tensor:
     """`[count, T]`, the first rows of a cosine transform over time. The first is the mean."""
     times = (torch.arange(steps, device=device) + 0.5) / steps
     return torch.cos(torch.pi * torch.arange(count, device=device)[:, None] * times) / steps
@@ -61,7 +64,7 @@ def describe_series(vectors: Tensor) -> Tensor:
     spread = (vectors.var(1, correction=0, keepdim=True) + _TINY).sqrt()
     with torch.autocast(vectors.device.type, enabled=False):
         return torch.cat(
-            [_cosines(min(COSINES, steps), steps, vectors.device) @ vectors, spread], 1
+            [time_cosines(min(COSINES, steps), steps, vectors.device) @ vectors, spread], 1
         )
 
 
@@ -74,6 +77,15 @@ def describe(layers: Sequence[Tensor]) -> Tensor:
 def folded(descriptors: Tensor, most: int) -> Tensor:
     """`[B, R, D]` as vectors of at most `most` values, by adding up distant channels if need be."""
     rows, channels = descriptors.shape[1:]
-    folds = -(-channels // (most // rows))
+    folds = _folds(rows, channels, most)
     padded = F.pad(descriptors, (0, -channels % folds))
     return padded.unflatten(-1, (folds, -1)).sum(2).flatten(1)
+
+
+def folded_width(rows: int, channels: int, most: int) -> int:
+    """The number of values that `folded` gives."""
+    return rows * -(-channels // _folds(rows, channels, most))
+
+
+def _folds(rows: int, channels: int, most: int) -> int:
+    return -(-channels // (most // rows))

@@ -60,6 +60,7 @@ def upgrade(
                 state[f"{places[view]}.{new}.{name}"] = row.clone()
     for index, view in enumerate(with_head):
         head = take(state, f"{prefix}heads.{index}.")
+        head.pop("support", None)  # A count of its clips, which changed no output.
         state |= {f"{places[view]}.head.{name}": tensor for name, tensor in head.items()}
     for name, matrix in take(state, f"{prefix}starter.").items():
         state[f"{prefix}starter.{name}"] = matrix.squeeze(0) if matrix.ndim == 3 else matrix

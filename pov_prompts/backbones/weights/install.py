@@ -10,7 +10,9 @@ from pov_prompts.backbones.weights.lora import inject_lora, lora_scales
 from pov_prompts.backbones.weights.names import named_layers, named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.hosts import Host, host_of
+from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.hosts.layers import Layers
+from pov_prompts.method import motion
 
 MAX_CLASSES = 200_000
 
@@ -23,6 +25,8 @@ def count_classes(host: Host) -> int | None:
 def _head_width(host: Host) -> int:
     if (width := getattr(host.classifier, "in_features", None)) is not None:
         return width
+    if isinstance(host, Framewise):
+        return host.pooled_width + motion.SIZE
     clip = next(host.model.parameters()).new_zeros(1, *host.trial_shape)
     return host.features(Layers(), clip).shape[-1]
 
@@ -82,6 +86,7 @@ def install(
     A failure can leave the backbone half changed, so give this one that the user does not hold.
     """
     host = host or host_of(backbone)
+    host.make_room(tensors)
     head = tensors.get(f"{host.classifier_name}.weight")
     if head is not None and head.ndim == 2 and len(head) != count_classes(host):
         if head.shape[1] != (width := _head_width(host)):

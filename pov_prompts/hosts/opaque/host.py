@@ -205,6 +205,14 @@ class Opaque(Host):
     def descriptors(self, layers: Layers) -> Tensor:
         return layers.taps[-1]
 
+    def video(self, clips: Any) -> Tensor | None:
+        """An input is a clip if it has five axes, and three colours on the second or third."""
+        if not (isinstance(clips, Tensor) and clips.ndim == 5 and min(clips.shape[3:]) >= 16):
+            return None
+        colours = [axis for axis in (1, 2) if clips.shape[axis] == 3]
+        is_clip = len(colours) == 1 and clips.shape[3 - colours[0]] > 1
+        return clips.detach().float().mean(colours[0]) if is_clip else None
+
     def _amend_main(self, amend: Callable[[Tensor], Tensor], main: Tensor) -> Tensor:
         """Correct the logits, and give them the model's ending again."""
         if self._ending is None:

@@ -1,0 +1,52 @@
+"""A classifier with a linear head for each kind of view, which mixes them to suit each clip.
+
+Axes: `B` clips, `D` features, `K` classes, `S` kinds of view.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+SHARPNESS = 20.0
+"""How many independent features a clip counts as, when its kind of view is told."""
+
+
+class MixedHeads(nn.Linear):
+    """`weight` and `bias` serve the source cameras. The other heads are for simulated views.
+
+    Attributes:
+        means: `[S, D]`, of each kind's features. The source cameras come first.
+        deviations: `[S, D]`, their standard deviations.
+        emphasis: `[D]`, how much each feature counts in telling the kinds apart.
+        other_weights: `[S - 1, K, D]`
+        other_biases: `[S - 1, K]`
+    """
+
+    means: Tensor
+    deviations: Tensor
+    emphasis: Tensor
+    other_weights: Tensor
+    other_biases: Tensor
+
+    def __init__(self, width: int, num_classes: int, kinds: int) -> None:
+        super().__init__(width, num_classes)
+        for name, shape in {
+            "means": (kinds, width),
+            "deviations": (kinds, width),
+            "emphasis": (width,),
+            "other_weights": (kinds - 1, num_classes, width),
+            "other_biases": (kinds - 1, num_classes),
+        }.items():
+            self.register_buffer(name, torch.ones(shape))
+
+    def shares(self, features: Tensor) -> Tensor:
+        """`[B, S]`: how well each kind fits each clip, under independent Gaussian features."""
+        deviations = self.deviations.float()
+        distances = ((features.float()[:, None] - self.means) / deviations).square()
+        return (-SHARPNESS * ((distances / 2 + deviations.log()) * self.emphasis).sum(2)).softmax(1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        others = F.linear(features, self.other_weights.flatten(0, 1), self.other_biases.flatten())
+        logits = torch.cat([super().forward(features), others], 1)
+        logits = logits.reshape(-1, len(self.means), self.out_features)
+        return (logits * self.shares(features)[..., None].to(logits.dtype)).sum(1)
