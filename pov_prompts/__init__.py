@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pov_prompts.model.export import export_onnx
     from pov_prompts.model.load import load_pretrained, load_view_prompts, merge_adapters
     from pov_prompts.model.prompted import PromptedModel
+    from pov_prompts.model.sharing import load_cameras
     from pov_prompts.model.wrap import wrap_with_view_prompts
     from pov_prompts.training.evaluation import Evaluation, evaluate
     from pov_prompts.training.frozen import train_frozen
@@ -43,6 +44,7 @@ __all__ = [
     "export_onnx",
     "information_maximization_loss",
     "load_backbone",
+    "load_cameras",
     "load_pretrained",
     "load_view_prompts",
     "merge_adapters",
@@ -73,6 +75,7 @@ _HOMES = {
     "cross_view_loss": "method.losses",
     "information_maximization_loss": "method.losses",
     "load_backbone": "model.backbone",
+    "load_cameras": "model.sharing",
     "load_pretrained": "model.load",
     "load_view_prompts": "model.load",
     "merge_adapters": "model.load",

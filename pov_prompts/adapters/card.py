@@ -54,10 +54,10 @@ def _score_table(scores: Scores) -> list[str]:
         lines += ["Some of the scored clips show events that training saw.", ""]
     lines += ["| View | Clips | Top-1 | Top-5 | Top-1 before |", "|---|---|---|---|---|"]
     for view, entry in scores["views"].items():
-        before = entry["before"] if "before" in entry else entry["unprompted"]
-        shares = (entry["action"]["top1"], entry["action"]["top5"], before["top1"])
+        shares = [f"{entry['action'][name]:.1%}" for name in ("top1", "top5")]
+        shares.append(f"{entry['before']['top1']:.1%}" if "before" in entry else "")
         cells = [_text(view) + ("" if entry["seen"] else " (unseen)"), str(int(entry["clips"]))]
-        lines.append(f"| {' | '.join(cells + [f'{share:.1%}' for share in shares])} |")
+        lines.append(f"| {' | '.join(cells + shares)} |")
     return lines
 
 

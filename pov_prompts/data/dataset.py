@@ -3,7 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch.utils.data import Dataset
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
+from pov_prompts._utils.identity import job_hash
 from pov_prompts.data.boxes import ROLES, check_boxes, read_boxes
 from pov_prompts.data.cache import Segment, SegmentCache
 from pov_prompts.data.manifest import Row
@@ -95,6 +98,16 @@ class ClipDataset(Dataset):
         places = [(str(row.video), row.start or 0) for row in self.rows]
         return sorted(range(len(places)), key=places.__getitem__)
 
+    def keys_of(self, indices: Sequence[int]) -> list[str]:
+        """For each item, a name that changes with its files and with how it is cut from them."""
+        shape = (self.num_frames, self.size, self.crop, self._longest, self.augmentation)
+        files = cache(_file_key)
+        rows = (self.rows[index] for index in indices)
+        return [
+            job_hash(shape, files(r.video), r.start, r.end, r.fps, self.boxes and files(r.boxes))
+            for r in rows
+        ]
+
     def _times_in(self, span: tuple[float, float], positions: np.ndarray) -> np.ndarray:
         start, end = span
         if (spare := end - start - self._longest) > 0:  # The first position also places the part.
@@ -138,6 +151,14 @@ class ClipDataset(Dataset):
             return folder.stamp(self._times_in(span, positions).tolist())
         times = folder.times_between(*span)
         return folder.stamp(times) if len(times) <= MOST_PICTURES * self.num_frames else None
+
+
+def _file_key(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    return job_hash(
+        path.name, [stamp(file) for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    )
 
 
 def sliding_windows(video: Footage, window: float, stride: float) -> tuple[np.ndarray, float]:

@@ -11,6 +11,7 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.hub import Source
 from pov_prompts.backbones import catalogue
+from pov_prompts.backbones.framewise import DEFAULT_PATCHES, shaped
 from pov_prompts.backbones.origin import Base, origin_of
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.backbones.weights.install import count_classes, new_classifier
@@ -32,6 +33,7 @@ def load_backbone(
     std: Sequence[float] | None = None,
     pretrained: bool = True,
     framewise: bool = False,
+    aspect: float | None = None,
     **hub_options: Any,
 ) -> tuple[nn.Module, Preprocessing]:
     """Get a video model, in eval mode, and the preprocessing that belongs to it.
@@ -49,6 +51,8 @@ def load_backbone(
         framewise: Run an image ViT on each frame, under a temporal head, in place of inflating it.
             That suits one that stays frozen. Video models and MViTs are not affected, and
             transformers' image towers, but for the stock DINOv2s, always run this way.
+        aspect: The footage's height as a share of its width. With no `size`, a new frame-by-frame
+            model takes frames of about that shape.
         **hub_options: `revision`, `token`, `subfolder` and `local_files_only`.
     """
     if (mean is None) != (std is None):
@@ -69,6 +73,8 @@ def load_backbone(
         built, base = catalogue.published(source, statistics, framewise)
 
     size, own = (size, size) if isinstance(size, int) else size, built.preprocessing
+    if aspect and not (size or snapshot) and built.options.get("framewise"):
+        size = shaped(own.size[0] // DEFAULT_PATCHES, aspect)
     asked: dict[str, Any] = {"num_frames": num_frames, "size": size, "mean": mean, "std": std}
     catalogue.refit(built, replace(own, **{k: v for k, v in asked.items() if v is not None}))
     if snapshot and built.preprocessing != own:  # A run's base cannot give the refitted weights.
@@ -77,6 +83,6 @@ def load_backbone(
     is_random = not pretrained or source.location == catalogue.TINY
     if num_classes is not None and (is_random or num_classes != count_classes(host)):
         new_classifier(host, num_classes)
-        built.classes = None
+        built.classes, built.preprocessing = None, built.preprocessing.for_a_new_head()
     built.note_origin(base, snapshot)
     return built.model, built.preprocessing

@@ -22,6 +22,7 @@ from pov_prompts.hosts import Host, host_of
 from pov_prompts.hosts.opaque.host import Opaque
 from pov_prompts.hosts.opaque.wiring import Wiring, guess_classifier
 from pov_prompts.hosts.registry import without_peft
+from pov_prompts.method import motion
 from pov_prompts.method.bottlenecks import Bottleneck
 from pov_prompts.method.corrections import MAX_INPUTS, PARTS, Part
 from pov_prompts.method.masking import MaskPrompts
@@ -42,8 +43,8 @@ def _part(adapter: Adapter, view: str, kind: str) -> Part:
         if not all(tensor.is_floating_point() for tensor in tensors.values()):
             raise InputError("Its values must be floating-point numbers.")
         part = PARTS[kind](**tensors)
-        if part.sizes.get("F", 0) > MAX_INPUTS:
-            raise InputError(f"It reads more than the limit of {MAX_INPUTS:,} features.")
+        if part.sizes.get("F", 0) > (most := MAX_INPUTS + motion.SIZE):
+            raise InputError(f"It reads more than the limit of {most:,} features.")
         if config.classes:
             part.check(K=len(config.classes))
     except InputError as error:
@@ -64,8 +65,8 @@ def _check_parts(model: PromptedModel) -> None:
         part.check(D=features.shape[1], K=outputs.shape[1], F=descriptors.shape[1])
 
 
-def _prompts_for(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts | None]:
-    """Empty prompts of the adapter's shape, allocated only if the file holds as many values."""
+def stored_prompts(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts | None]:
+    """The adapter's views and masks. They are allocated only if the file holds as many values."""
     config, is_family = adapter.config, type(host).__name__ == adapter.config.host
     widths = prompt_widths(host, config.layers) if is_family and config.layers else {}
     if not is_family or list(widths.values()) != config.widths:
@@ -86,10 +87,15 @@ def _prompts_for(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts
     for view, kinds in config.parts.items():
         for kind in kinds:
             setattr(prompts[view], kind, _part(adapter, view, kind))
-    if config.mask_size is None:
-        return prompts, None
     channels = host.input_shape[host.layout.index("C") - 1] if host.layout else 3
-    return prompts, MaskPrompts(config.mask_size, str(config.mask_kind), channels)
+    size = config.mask_size
+    masks = None if size is None else MaskPrompts(size, str(config.mask_kind), channels)
+    rest = {n: t for n, t in adapter.tensors.items() if not n.startswith("backbone.")}
+    # The parts were built from the file, and may have filled in defaults that it lacks.
+    parts = {id(b) for _, v in prompts.items() for p in v.parts.values() for b in p.buffers()}
+    own = prompt_tensors(prompts, masks).items()
+    copy_tensors({n: t for n, t in own if n in rest or id(t) not in parts}, rest, complete=True)
+    return prompts, masks
 
 
 def _opaque(model: nn.Module, config: AdapterConfig) -> Opaque:
@@ -104,7 +110,7 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
     check_backbone(backbone)
     backbone = pooling_as_stored(backbone, config)
     host = _opaque(without_peft(backbone), config) if config.host == "Opaque" else host_of(backbone)
-    prompts, masks = _prompts_for(adapter, host)
+    prompts, masks = stored_prompts(adapter, host)
     weights = named_weights(backbone)
     snapshot, origin = Snapshot.of(weights), origin_of(backbone)
     baseline = baseline_of(backbone, snapshot)
@@ -123,11 +129,6 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
                 "To use it on these all the same, pass check_base=False."
             )
         model = assemble(backbone, host, prompts, masks, baseline, claim).eval()
-        rest = {n: t for n, t in adapter.tensors.items() if not n.startswith("backbone.")}
-        # The parts were built from the file, and may have filled in defaults that it lacks.
-        parts = {id(b) for _, v in prompts.items() for p in v.parts.values() for b in p.buffers()}
-        wanted = {n: t for n, t in prompt_tensors(model).items() if n in rest or id(t) not in parts}
-        copy_tensors(wanted, rest, complete=True)
         has_count = not model.is_opaque or host.classifier is not None
         if config.classes and has_count and len(config.classes) != count_classes(host):
             raise InputError(f"The head does not fit the adapter's {len(config.classes)} classes.")

@@ -57,8 +57,11 @@ class Reading(NamedTuple):
     descriptors: Tensor | None
 
 
-def _descriptors(host: Host, layers: Layers) -> Tensor | None:
-    return folded(host.descriptors(layers), MAX_INPUTS) if layers.tapped else None
+def _descriptors(host: Host, layers: Layers, clips: Any) -> Tensor | None:
+    if not layers.tapped:
+        return None
+    pooled, video = folded(host.descriptors(layers), MAX_INPUTS), host.video(clips)
+    return pooled if video is None else torch.cat([pooled, layers.motion_of(video)], 1)
 
 
 def _corrected(
@@ -90,6 +93,7 @@ class PromptedModel(ModelParts):
         token_dropout: The share of its tokens that a timm ViT leaves out in training mode.
     """
 
+    feature_cache: Path | None = None
     gradient_checkpointing = False
     token_dropout = 0.0
     _replica_is_off = False
@@ -135,7 +139,7 @@ class PromptedModel(ModelParts):
             return output
         aligns = any(one.alignment is not None for one in views.values())
         features = host.features_after(layers).float() if aligns else None
-        amend = partial(_corrected, host, views, ids, features, _descriptors(host, layers))
+        amend = partial(_corrected, host, views, ids, features, _descriptors(host, layers, clips))
         return host.amended(output, amend, labels)
 
     def features(self, clips: Any, view: ViewChoice = None) -> Tensor:
@@ -169,7 +173,7 @@ class PromptedModel(ModelParts):
             raise InputError(
                 f"The model has {len(self.classes)} class names, but {outputs.shape[1]} outputs."
             )
-        return Reading(features, outputs, _descriptors(host, layers))
+        return Reading(features, outputs, _descriptors(host, layers, clips))
 
     def correct(self, raw: Reading, view: ViewChoice | View = None) -> Reading:
         """Apply the views' alignments and heads to the outputs of `read_raw`, on any device.
@@ -307,6 +311,14 @@ class PromptedModel(ModelParts):
         """A module on the same weights that always uses `view`, for callers that cannot pass it."""
         self.view_prompts.index(view)
         return FixedView(self, view)
+
+    def cache_features(self, folder: PathLike | None) -> None:
+        """Keep each clip's features in `folder`, for later calls and commands. None stops that.
+
+        `train_frozen`, `adapt`, `suggest_labels` and `evaluate` use them. A clip is run again when
+        its pixels, the backbone's weights, its view's prompts or the precision have changed.
+        """
+        self.feature_cache = None if folder is None else Path(folder).resolve()
 
     def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
         """Recompute each layer in the backward pass. transformers' arguments are ignored."""

@@ -15,14 +15,15 @@ from pov_prompts.backbones.weights.lora import lora_scales
 from pov_prompts.backbones.weights.names import is_lora, named_weights
 from pov_prompts.backbones.weights.snapshot import Snapshot
 from pov_prompts.method import stored_views
-from pov_prompts.method.prompts import JointPrompt
+from pov_prompts.method.masking import MaskPrompts
+from pov_prompts.method.prompts import JointPrompt, ViewPrompts
 from pov_prompts.model.checks import check_weights
 from pov_prompts.model.parts import ModelParts
 
 
-def prompt_tensors(model: ModelParts) -> dict[str, Tensor]:
+def prompt_tensors(prompts: ViewPrompts, masks: MaskPrompts | None) -> dict[str, Tensor]:
     """The tensors that the wrapper adds to its backbone, under their names in an adapter."""
-    groups = {"views": model.view_prompts, "masks": model.masks}
+    groups = {"views": prompts, "masks": masks}
     return {
         f"{group}.{name}": tensor
         for group, module in groups.items()
@@ -96,5 +97,5 @@ def write_model(model: ModelParts, folder: Path, scores: Scores | None) -> None:
         base=base,
         wiring=model.wiring,
     )
-    tensors = prompt_tensors(model) | {f"backbone.{name}": weights[name] for name in own}
+    tensors = prompt_tensors(prompts, masks) | {f"backbone.{name}": weights[name] for name in own}
     Adapter(config, tensors).write(folder, scores)

@@ -168,5 +168,7 @@ def wrap_with_view_prompts(
     if classes is None and origin and not train_head:
         classes = origin.classes if len(origin.classes or ()) == count_classes(host) else None
     model.classes = None if classes is None else list(classes)
-    model.preprocessing = preprocessing or (origin.preprocessing if origin else None)
+    if preprocessing is None and origin:
+        preprocessing = origin.preprocessing.for_a_new_head() if resized else origin.preprocessing
+    model.preprocessing = preprocessing
     return model

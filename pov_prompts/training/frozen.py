@@ -1,5 +1,6 @@
-"""Training on a frozen backbone: solve its head from one pass, and then, if asked, tune prompts."""
+"""Training on a frozen backbone: tune prompts if asked, and solve its head in closed form."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +9,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
+from pov_prompts.hosts.framewise import Framewise
+from pov_prompts.method import motion
 from pov_prompts.method.losses import cross_view_loss
 from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.cameras import keep_added_views, record_statistics
 from pov_prompts.training.feed import Items
+from pov_prompts.training.heads import Heads, Sample, solve_heads
+from pov_prompts.training.items import UNLABELLED, group_numbers, inputs_of, label_tensor
 from pov_prompts.training.jitter import Jittered
 from pov_prompts.training.loop import Objective
-from pov_prompts.training.reading import Chosen, count_items, read, runtime_for
-from pov_prompts.training.ridge import (
-    Ridge,
-    Standardised,
-    balancing_weights,
-    best_scale,
-    random_parts,
-)
+from pov_prompts.training.reading import Chosen, read, runtime_for
+from pov_prompts.training.ridge import random_parts
+from pov_prompts.training.simulation import KINDS, Simulated
 from pov_prompts.training.stages import Stages, modes_kept
 from pov_prompts.training.tuning import Budget, Tuning
 
@@ -36,6 +38,7 @@ class Examples:
     Attributes:
         augmented: The same clips, changed at random on each read.
         events: `[N]`; clips that share a number show one moment, and are held out together.
+        boxes: Each clip's `[T, 3, 4]` boxes of hands and object, for simulated views to follow.
     """
 
     clips: Items
@@ -43,35 +46,35 @@ class Examples:
     labels: Tensor
     views: Sequence[str]
     events: Tensor
+    boxes: Items | None = None
 
 
-def _solved(features: Tensor, shares: Tensor, events: Tensor) -> Tensor:
-    """`[K, F + 1]`: a weight with the bias as its last column, calibrated on held-out events."""
-    inputs = Standardised(features)
-    ridge = Ridge(inputs.gram, shares, balancing_weights(shares))
-    weight, bias = inputs.linear(ridge.coefficients)
-    # Where every class has a single event, held-out clips say nothing of the scale.
-    scale = max(best_scale(ridge.held_out(events), shares), 4.0)
-    return scale * torch.cat([weight, (bias + ridge.intercept)[:, None]], 1)
+def _sample(
+    model: PromptedModel, examples: Examples, indices: Tensor, stages: Stages, kind: str | None
+) -> Sample:
+    """The features of these clips as they are, or else as a `kind` of simulated view."""
+    clips, views = examples.clips, [examples.views[index] for index in indices.tolist()]
+    if kind is not None:
+        clips = Simulated(clips, kind, examples.boxes, stages.tuning.seed)
+    chosen = Chosen(clips, indices.tolist())
+    features = read(model, chosen, None if kind else views, stages.runtime, raw=True).features
+    classifier = model.host.classifier  # An opaque host is sure of it only after a read.
+    if not isinstance(classifier, nn.Linear) or classifier.bias is None:
+        raise InputError("This model has no linear head to solve. Wrap it with classes=.")
+    if (most := int(examples.labels.max())) >= classifier.out_features:
+        raise InputError(f"There is no class {most}: the head has {classifier.out_features}.")
+    shares = F.one_hot(examples.labels[indices], classifier.out_features).float()
+    return Sample(features, shares, examples.events[indices])
 
 
-def _heads(model: PromptedModel, examples: Examples, stages: Stages, folds: int) -> Tensor:
-    """`[1 + folds, K, F + 1]`: the head of all the clips, then those that leave out each fold."""
-    classifier: Any = model.host.classifier
-    parts, total = random_parts(len(examples.labels), stages.tuning.seed), torch.zeros(())
-    for part in parts:
-        views = [examples.views[index] for index in part.tolist()]
-        features = read(
-            model, Chosen(examples.clips, part.tolist()), views, stages.runtime
-        ).features
-        shares = F.one_hot(examples.labels[part], classifier.out_features).float()
-        events = examples.events[part]
-        kept: list[slice | Tensor] = [
-            slice(None),
-            *(events % FOLDS != fold for fold in range(folds)),
-        ]
-        total = total + torch.stack([_solved(features[k], shares[k], events[k]) for k in kept])
-    return total / len(parts)
+@cpu_by_default()
+def _solved(model: PromptedModel, samples: Sequence[Sample]) -> Heads:
+    width = samples[0].features.shape[1]
+    return solve_heads(samples, motion.emphasis(width, model.host.classifies_motion))
+
+
+def _mean(solutions: Sequence[Heads]) -> Heads:
+    return Heads(*(torch.stack(parts).mean(0) for parts in zip(*solutions, strict=True)))
 
 
 class CrossFitted(Objective):
@@ -83,19 +86,25 @@ class CrossFitted(Objective):
     view_ids: Tensor
 
     def __init__(
-        self, model: PromptedModel, examples: Examples, heads: Tensor, weight: float
+        self, model: PromptedModel, examples: Examples, stages: Stages, weight: float
     ) -> None:
         super().__init__()
         self.model, self.weight = model, weight
-        for _, view in model.requires_grad_(False).view_prompts.items():
-            view.tokens.requires_grad_(True)
+        model.requires_grad_(False)
+        for name in model.view_prompts.sources:
+            model.view_prompts[name].tokens.requires_grad_(True)
+        part = random_parts(len(examples.labels), stages.tuning.seed)[0]
+        sample = _sample(model, examples, part, stages, None)
+        rests = ([t[sample.events % FOLDS != fold] for t in sample] for fold in range(FOLDS))
+        fits = [_solved(model, [Sample(*rest)]) for rest in rests]
+        heads = torch.cat([torch.cat([fit.weights, fit.biases[..., None]], 2) for fit in fits])
         view_ids = model.view_prompts.ids(examples.views, len(examples.views))
         tables = {"heads": heads, "labels": examples.labels, "folds": examples.events % FOLDS}
         for name, table in (tables | {"view_ids": view_ids}).items():
             self.register_buffer(name, table)
 
     def encode(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
-        index, count = batch["index"], len(self.model.views)
+        index, count = batch["index"], len(self.model.view_prompts.sources)
         ids = self.view_ids[index][None]
         if self.weight and count > 1:
             ids = torch.cat([ids, (ids + torch.randint_like(ids, 1, count)) % count])
@@ -104,88 +113,116 @@ class CrossFitted(Objective):
 
     def loss(self, features: Tensor, index: Tensor) -> Tensor:
         by_fold = torch.einsum("bpf,hkf->hbpk", F.pad(features, (0, 1), value=1), self.heads)
-        logits = by_fold[self.folds[index], torch.arange(len(index))].transpose(0, 1)
-        divergence = (len(self.model.views) - 1) * cross_view_loss(logits[0], logits[1:])
+        rows = torch.arange(len(index), device=index.device)
+        logits = by_fold[self.folds[index], rows].transpose(0, 1)
+        others = len(self.model.view_prompts.sources) - 1
+        divergence = others * cross_view_loss(logits[0], logits[1:])
         return F.cross_entropy(logits[0], self.labels[index]) + self.weight * divergence
 
 
-def learn_frozen(model: PromptedModel, examples: Examples, stages: Stages, weight: float) -> None:
-    """Solve the head. If `stages` sets epochs, first tune prompts, with this cross-view weight."""
-    classifier = model.host.classifier
-    if not isinstance(classifier, nn.Linear) or classifier.bias is None:
-        raise InputError("This model has no linear head to solve. Wrap it with classes=.")
+@torch.no_grad()
+def _install(model: PromptedModel, heads: Heads) -> None:
+    tensors = {"weight": heads.weights[0], "bias": heads.biases[0]}
+    if len(heads.means) > 1:
+        tensors |= {
+            "means": heads.means,
+            "deviations": heads.deviations,
+            "emphasis": motion.emphasis(heads.means.shape[1], model.host.classifies_motion),
+            "other_weights": heads.weights[1:],
+            "other_biases": heads.biases[1:],
+        }
+    model.own_weights()
+    model.host.make_room({f"{model.host.classifier_name}.{n}": t for n, t in tensors.items()})
+    for name, values in tensors.items():
+        getattr(model.host.classifier, name).copy_(values)
+
+
+def learn_frozen(
+    model: PromptedModel,
+    examples: Examples,
+    stages: Stages,
+    weight: float,
+    *,
+    simulate: bool = True,
+    old_classifier: nn.Module | None = None,
+) -> list[str]:
+    """Solve the head, and say what each added view kept.
+
+    Args:
+        weight: Of the cross-view loss, if `stages` sets epochs for tuning prompts.
+        old_classifier: The one that added views' heads were fitted under, if it is already gone.
+    """
+    seed, count = stages.tuning.seed, len(examples.labels)
     if stages.tuning.epochs:
         if not model.view_prompts.num_tokens or len(examples.events.unique()) < FOLDS:
             raise InputError(f"Tuning prompts needs some tokens, and {FOLDS} events or more.")
-        objective = CrossFitted(model, examples, _heads(model, examples, stages, FOLDS)[1:], weight)
-        stages.learn(
-            "stage 2", objective, Chosen(examples.augmented, range(len(examples.labels))), PROMPTS
-        )
-    head = _heads(model, examples, stages, 0)[0]
-    if model.host.classifier is not classifier:  # The first input showed which layer it is.
-        return learn_frozen(model, examples, stages, weight)
-    model.own_weights()
-    with torch.no_grad():
-        classifier.weight.copy_(head[:, :-1])
-        classifier.bias.copy_(head[:, -1])
+        objective = CrossFitted(model, examples, stages, weight)
+        stages.learn("stage 2", objective, Chosen(examples.augmented, range(count)), PROMPTS)
+    kinds = KINDS if simulate and isinstance(model.host, Framewise) else {}
+    solutions, generator = [], torch.Generator().manual_seed(seed)
+    for part in reversed(random_parts(count, seed, 1 + sum(kinds.values()))):
+        samples = [_sample(model, examples, part, stages, None)]
+        for kind, share in kinds.items():
+            drawn = torch.randperm(len(part), generator=generator, device="cpu")
+            copied = part[drawn[: max(2, round(share * len(part)))]].sort().values
+            samples.append(_sample(model, examples, copied, stages, kind))
+        solutions.append(_solved(model, samples))
+    features, views = samples[0].features, [examples.views[index] for index in part.tolist()]
+    record_statistics(model, features, views)
+    old_classifier = old_classifier or copy.deepcopy(model.host.classifier)
+    _install(model, _mean(solutions))
+    return keep_added_views(model, old_classifier, features, examples.labels[part])
 
 
 def train_frozen(
     model: PromptedModel,
     clips: Items,
-    labels: Sequence[int] | Tensor,
+    labels: Any,
     views: str | Sequence[str] | Tensor,
     *,
     events: Sequence[Any] | None = None,
+    boxes: Items | None = None,
+    simulate: bool = True,
     augmented: Items | None = None,
     cross_view_weight: float = 1e-3,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    accumulation: int = 1,
+    seed: int = 0,
     precision: str = "float32",
     workers: int = 0,
-    **tuning: Any,
 ) -> None:
-    """Solve the model's head, in place, from one pass over labelled clips.
+    """Solve the model's head, in place, from labelled clips. Added views are kept.
 
     Args:
-        clips: A tensor `[N, ...]` of the model's inputs, or a map-style `Dataset` of single inputs.
-        labels: Each clip's class index.
+        clips: A tensor `[N, ...]` of the model's inputs, or a map-style `Dataset` whose items are
+            inputs, tuples that start with one, or dicts that hold one.
+        labels: Each clip's class, as an index or a name.
         views: Each clip's view, by name or id, or one name for all.
         events: For each clip, a name that it shares with other cameras' clips of the same moment.
+        boxes: Each clip's `[T, 3, 4]` boxes, as for masking prompts. Simulated views follow them.
+        simulate: Whether a frame-by-frame model also learns heads for simulated views.
         augmented: For tuning prompts, the same clips under your own random augmentation.
-        **tuning: `epochs` also tunes the prompts. Others: `learning_rate`, `batch_size`, `seed`.
+        epochs: Also tune the source views' prompts, for this many passes.
     """
-    count = count_items(clips, "clips")
-    ids = model.view_prompts.ids(views, count).expand(count).tolist()
-    labels, classes = (
-        torch.as_tensor(labels).cpu(),
-        getattr(model.host.classifier, "out_features", 0),
-    )
-    events = (
-        range(count)
-        if events is None
-        else events.tolist()
-        if isinstance(events, Tensor)
-        else events
-    )
-    if labels.shape != (count,) or len(events) != count or labels.is_floating_point():
-        raise InputError(f"Give one class index, and if any one event, for each of {count} clips.")
-    if classes and not 0 <= labels.min() <= labels.max() < classes:
-        raise InputError(f"Labels must be from 0 to {classes - 1}, since the head has {classes}.")
-    if len(model.views) in ids:
-        raise InputError("Give the view of every clip.")
-    names = [model.views[view] for view in ids]
+    clips = inputs_of(model, clips, precision=precision)
+    ids = model.view_prompts.ids(views, len(clips)).expand(len(clips)).tolist()
+    labels = label_tensor(labels, len(clips), model.classes).cpu()
+    if UNLABELLED in labels or len(model.views) in ids:
+        raise InputError("Give the class and the view of every clip.")
+    if boxes is not None and len(boxes) != len(clips):
+        raise InputError(f"There are boxes for {len(boxes):,} clips, but {len(clips):,} clips.")
     examples = Examples(
         clips,
-        Jittered(clips) if augmented is None else augmented,
-        labels.long(),
-        names,
-        numbered(events),
+        Jittered(clips) if augmented is None else inputs_of(model, augmented, "augmented"),
+        labels,
+        [model.views[view] for view in ids],
+        group_numbers(range(len(clips)) if events is None else events, len(clips), "events").cpu(),
+        boxes,
     )
+    tuning = Tuning(epochs, batch_size, learning_rate, accumulation, seed)
+    stages = Stages(runtime_for(model, precision, workers), tuning)
     with modes_kept(model):
-        stages = Stages(runtime_for(model, precision, workers), Tuning(**tuning))
-        learn_frozen(model, examples, stages, cross_view_weight)
-
-
-def numbered(keys: Sequence[Any]) -> Tensor:
-    """A number for each key, counting in the order in which they first appear."""
-    numbers: dict[Any, int] = {}
-    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
+        for line in learn_frozen(model, examples, stages, cross_view_weight, simulate=simulate):
+            stages.runtime.say(line)

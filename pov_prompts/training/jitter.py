@@ -1,5 +1,6 @@
 """Augmenting inputs that are already tensors, for callers with no augmentation of their own."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +10,12 @@ from torch.nn import functional as F
 from pov_prompts.training.feed import Items
 
 REACH = 0.12
-"""The most by which to zoom, and to shift as a share of half the picture."""
+"""How far the zoom varies, and the shift as a share of half the picture. Turns reach 14 degrees."""
 
 
 @dataclass
 class Jittered:
-    """Each read of an item zooms and shifts its last two axes a little. It never mirrors."""
+    """Each read of an item zooms, turns and shifts its last two axes a little. It never mirrors."""
 
     clips: Items
 
@@ -23,9 +24,10 @@ class Jittered:
 
     def __getitem__(self, index: int) -> Tensor:
         clip = self.clips[index]
-        zoom, stretch, x, y = (REACH * (2 * torch.rand(4) - 1)).tolist()
-        theta = torch.tensor([[[1 + zoom + stretch / 2, 0, x], [0, 1 + zoom - stretch / 2, y]]])
+        zoom, turn, x, y = (REACH * (2 * torch.rand(4, device="cpu") - 1)).tolist()
+        cos, sin = ((1 - REACH + zoom) * part(2 * turn) for part in (math.cos, math.sin))
+        theta = torch.tensor([[[cos, -sin, x], [sin, cos, y]]], device=clip.device)
         planes = clip.reshape(1, -1, *clip.shape[-2:]).float()
-        grid = F.affine_grid(theta.to(clip.device), list(planes.shape), align_corners=False)
+        grid = F.affine_grid(theta, list(planes.shape), align_corners=False)
         moved = F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
         return moved.view(clip.shape).to(clip.dtype)

@@ -193,6 +193,9 @@ def _has_finite_gradient(
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
         runtime.average([loss, *(p.grad for p in trained if p.grad is not None)])
+        for parameter in trained:  # As in one process, a view that no clip used takes no step.
+            if parameter.grad is not None and not parameter.grad.any():
+                parameter.grad = None
     scaler.unscale_(optimizer)
     return bool(nn.utils.clip_grad_norm_(trained, most).isfinite())
 

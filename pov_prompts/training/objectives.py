@@ -1,9 +1,9 @@
-"""The stages that learn from labelled clips of the source views."""
+"""The losses of the stages that learn from the source views, and the base of those for one view."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pov_prompts.method.losses import logits_of, view_tuning_loss
@@ -78,3 +78,20 @@ class LearnViews(Objective):
             weight=self.weight,
             cross_view=self.cross_view,
         )
+
+
+class OnView(Objective):
+    """A loss on one view's clips. By default only that view's own parameters train."""
+
+    def __init__(self, model: PromptedModel, view: str) -> None:
+        super().__init__()
+        self.model, self.view = model.requires_grad_(False), view
+        for parameter in self.trained():
+            parameter.requires_grad_(True)
+        model.own_weights()
+
+    def trained(self) -> Iterable[nn.Parameter]:
+        return self.model.view_prompts[self.view].parameters()
+
+    def encode(self, batch: Batch) -> tuple[Tensor, ...]:
+        return (*self.model.read(batch["clip"], self.view)[:2], batch["index"])

@@ -1,9 +1,10 @@
 """The one inference loop: a model over a tensor of inputs, a data set, or a manifest's clips."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts._utils.identity import job_hash
 from pov_prompts._utils.memory import is_out_of_memory
 from pov_prompts._utils.progress import track
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.kernels.int8 import Int8Layers
 from pov_prompts.model.prompted import PromptedModel, Reading
+from pov_prompts.training.cache import FeatureStore, backbone_key, item_keys, prompts_key
 from pov_prompts.training.devices import clips_per_batch
 from pov_prompts.training.feed import Items, feed, shares_of
 from pov_prompts.training.placing import place
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from pov_prompts.data.dataset import ClipDataset
 
 _BATCHES_PER_COPY = 32  # Copying results to the CPU waits for the device, so it is done seldom.
+_CLIPS_PER_SAVE = 1024
 
 Views = str | Sequence[str | None] | None
 _Columns = dict[str, Tensor]
@@ -57,6 +61,17 @@ class Inputs:
 
     def __getitem__(self, index: int) -> Tensor:
         return self.preprocessing(self.clips[index]["clip"][None])[0]
+
+    def keys_of(self, indices: Sequence[int]) -> list[str]:
+        normalised = job_hash(self.preprocessing.mean, self.preprocessing.std)
+        return [normalised + key for key in self.clips.keys_of(indices)]
+
+
+class Boxes(Inputs):
+    """Item i is the boxes of a clip, `[T, 3, 4]`."""
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.clips[index]["boxes"]
 
 
 class _Pixels(Inputs):
@@ -102,6 +117,7 @@ def read(
     runtime: Runtime,
     *,
     describe: bool = False,
+    raw: bool = False,
     unprompted: bool = False,
     skip_bad: bool = False,
     batch_size: int | None = None,
@@ -114,6 +130,7 @@ def read(
     Args:
         view: One for all the clips, or one for each. None is the joint prompt.
         describe: Also give the descriptors that a view's head reads.
+        raw: Leave off the view's alignment and head.
         unprompted: Also give the outputs of the backbone alone.
         skip_bad: Leave out clips that cannot be decoded.
         batch_size: By default, one that suits the device.
@@ -121,20 +138,79 @@ def read(
     if not len(clips):
         raise InputError("None of the clips can be read.")
     place(model, runtime).eval()
-    forward = _Forward(model, view, runtime, describe, unprompted)
-    size = batch_size or _batch_size(model, clips, runtime)
-    columns = _run(forward, clips, range(len(clips)), size, skip_bad)
-    if runtime.precision == "float16" and len(rows := _not_finite(columns)):
-        runtime.say(f"{len(rows):,} clips are not finite in float16, and run again in float32.")
-        forward.runtime = copy.copy(runtime)
-        forward.runtime.precision = "float32"
-        for name, column in _run(forward, clips, columns["indices"][rows].tolist(), size).items():
-            columns[name][rows] = column
-    if len(rows := _not_finite(columns)):
-        raise InputError(_why_not_finite(model, clips, int(columns["indices"][rows[0]])))
+    forward = _Forward(model, view, runtime, describe, raw, unprompted)
+    size = partial(_batch_size, model, clips, runtime) if batch_size is None else lambda: batch_size
+    if model.feature_cache is None:
+        columns = _finite(forward, clips, range(len(clips)), size(), skip_bad)
+    else:
+        columns = _cached(forward, clips, size, skip_bad)
+    if not columns:
+        raise InputError("None of the clips can be read.")
     readings = Readings(columns["features"], columns["outputs"], columns.get("descriptors"))
     readings.indices, readings.unprompted = columns["indices"], columns.get("unprompted")
     return readings
+
+
+def _finite(
+    forward: "_Forward", clips: Chosen, positions: Sequence[int], size: int, skip_bad: bool
+) -> _Columns:
+    if not (columns := _run(forward, clips, positions, size, skip_bad)):
+        return columns
+    runtime = copy.copy(forward.runtime)
+    if runtime.precision == "float16" and len(rows := _not_finite(columns)):
+        runtime.say(f"{len(rows):,} clips are not finite in float16, and run again in float32.")
+        runtime.precision = "float32"
+        again = replace(forward, runtime=runtime)
+        for name, column in _run(again, clips, columns["indices"][rows].tolist(), size).items():
+            columns[name][rows] = column
+    if len(rows := _not_finite(columns)):
+        raise InputError(_why_not_finite(forward.model, clips, int(columns["indices"][rows[0]])))
+    return columns
+
+
+@torch.no_grad()
+def _cached(
+    forward: "_Forward", clips: Chosen, size: Callable[[], int], skip_bad: bool
+) -> _Columns:
+    """Like `_finite`, but only the clips that the model's cache lacks go through the backbone."""
+    model, runtime, view = forward.model, forward.runtime, forward.view
+    assert model.feature_cache is not None
+    views = [view] * len(clips) if view is None or isinstance(view, str) else view
+    shared = job_hash(backbone_key(model), runtime.precision, runtime.int8)
+    own = {name: job_hash(shared, prompts_key(model, name)) for name in set(views)}
+    items = item_keys(clips.clips, clips.indices)
+    keys = [own[name] + item for name, item in zip(views, items, strict=True)]
+    names = ["features", "descriptors"] + ["outputs"] * model.is_opaque
+    store = FeatureStore(model.feature_cache, names)
+    places, stored = runtime.gather([store.get(keys)] if runtime.rank == 0 else [])[0]
+    parts = [stored | {"indices": torch.tensor(places, device="cpu")}] if places else []
+    missing = sorted(set(range(len(clips))).difference(places))
+    fresh = replace(forward, describe=True, raw=True, unprompted=False)
+    for start in range(0, len(missing), _CLIPS_PER_SAVE):
+        if part := _finite(
+            fresh, clips, missing[start : start + _CLIPS_PER_SAVE], size(), skip_bad
+        ):
+            if runtime.rank == 0:
+                store.put([keys[place] for place in part["indices"].tolist()], part)
+            parts.append({name: part[name] for name in [*names, "indices"]})
+    if not parts:
+        return {}
+    columns = _in_order(parts) if missing else parts[0]
+    if not model.is_opaque:
+        pieces = columns["features"].split(_CLIPS_PER_SAVE)
+        logits = [model.host.classify(piece.to(runtime.device)).cpu() for piece in pieces]
+        columns["outputs"] = torch.cat(logits)
+    elif not missing:  # An opaque host learns how the model is wired from its first input.
+        _run(fresh, clips, [0], 1)
+    if not forward.raw:
+        reading = Reading(columns["features"], columns["outputs"], columns["descriptors"])
+        rows = [views[place] for place in columns["indices"].tolist()]
+        columns["outputs"] = model.correct(reading, rows).outputs
+    if forward.unprompted:
+        with model.prompts_disabled():
+            plain = _cached(replace(forward, unprompted=False), clips, size, skip_bad)
+        columns["unprompted"] = plain["outputs"]
+    return columns
 
 
 @dataclass
@@ -145,6 +221,7 @@ class _Forward:
     view: Views
     runtime: Runtime
     describe: bool
+    raw: bool
     unprompted: bool
 
     def __post_init__(self) -> None:
@@ -165,7 +242,8 @@ class _Forward:
         model, view = self.model, self.view
         views = view if view is None or isinstance(view, str) else [view[i] for i in indices]
         with torch.no_grad(), self.runtime.autocast(), self._kernels, self._switch():
-            features, outputs, descriptors = model.read(inputs, views, describe=self.describe)
+            reader = model.read_raw if self.raw else model.read
+            features, outputs, descriptors = reader(inputs, views, describe=self.describe)
             columns = {"features": features, "outputs": outputs}
             if self.describe and descriptors is not None:
                 columns["descriptors"] = descriptors
@@ -203,9 +281,12 @@ def _run(
         tracked = track(done, "running the model", len(mine)) if runtime.rank == 0 else done
         while group := [part for parts in islice(tracked, _BATCHES_PER_COPY) for part in parts]:
             results.append(_joined(group))
-    if not (results := runtime.gather(results)):
-        raise InputError("None of the clips can be read.")
-    columns = _joined(results)
+    results = runtime.gather(results)
+    return _in_order(results) if results else {}
+
+
+def _in_order(parts: Sequence[_Columns]) -> _Columns:
+    columns = _joined(parts)
     order = columns["indices"].argsort()
     return {name: column[order] for name, column in columns.items()}
 

@@ -1,4 +1,4 @@
-"""Ridge regression in its dual form, where holding rows out costs next to nothing.
+"""Ridge regression in its dual form, where leaving rows out costs next to nothing.
 
 Axes: `N` rows, `F` features, `K` outputs.
 """
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-PENALTY = 0.3
+PENALTY = 0.2
 """As a share of a row's mean squared length."""
 
 MOST_ROWS = 4096
@@ -18,10 +18,10 @@ MOST_ROWS = 4096
 _INTERCEPT = 1e3  # A constant feature this large goes all but unpenalised.
 
 
-def random_parts(count: int, seed: int) -> list[Tensor]:
-    """The indices below `count`, dealt into the fewest parts that can each be solved."""
-    order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
-    return [part.sort().values for part in order.tensor_split(-(-count // MOST_ROWS))]
+def random_parts(count: int, seed: int, cost: float = 1.0) -> list[Tensor]:
+    """The indices below `count`, in the fewest parts that can be solved. Each makes `cost` rows."""
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(seed), device="cpu")
+    return [part.sort().values for part in order.tensor_split(int(-(-count * cost // MOST_ROWS)))]
 
 
 def balancing_weights(shares: Tensor) -> Tensor:
@@ -38,23 +38,33 @@ def best_scale(logits: Tensor, targets: Tensor) -> float:
     return scales[losses.argmin()].item()
 
 
+def moments(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean `[F]`, and the standard deviation plus a floor that makes it safe to divide by."""
+    mean = features.mean(0)
+    deviation = (features - mean).square_().mean(0).sqrt()
+    return mean, deviation + 0.01 * deviation.mean() + 1e-6 * mean.abs().mean() + 1e-12
+
+
 class Standardised:
     """Features `[N, F]`, scaled so that each has mean 0 and a row's mean squared length is 1.
 
-    Attributes:
-        gram: `[N, N]`, the rows' dot products.
+    Args:
+        emphasis: `[F]`, each feature's share of that length. By default they are equal.
     """
 
-    def __init__(self, features: Tensor) -> None:
-        deviation, self.mean = torch.std_mean(features, 0, correction=0)
-        floor = 0.01 * deviation.mean() + 1e-6 * self.mean.abs().mean() + 1e-12
-        self.scale = (deviation + floor) * features.shape[1] ** 0.5
+    def __init__(self, features: Tensor, emphasis: Tensor | None = None) -> None:
+        self.mean, self.deviation = moments(features)
+        self.scale = self.deviation / (1 / len(self.mean) if emphasis is None else emphasis) ** 0.5
         self.rows = (features - self.mean).div_(self.scale)
-        self.gram = self.rows @ self.rows.T
 
-    def linear(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    @cached_property
+    def gram(self) -> Tensor:
+        """`[N, N]`, the rows' dot products."""
+        return self.rows @ self.rows.T
+
+    def linear(self, coefficients: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The weight `[K, F]` and bias `[K]` that do to raw features what `gram @` these does."""
-        weight = coefficients.T @ self.rows / self.scale
+        weight = coefficients.T @ (self.rows if rows is None else rows) / self.scale
         return weight, -weight @ self.mean
 
     def similarities(self) -> Tensor:
@@ -80,14 +90,12 @@ class Ridge:
     def _inverse(self) -> Tensor:
         return torch.cholesky_inverse(self._factor)
 
-    def held_out(self, groups: Tensor | None = None, *, intercept: bool = True) -> Tensor:
+    def held_out(self, groups: Tensor | None = None) -> Tensor:
         """Each row's prediction by the fit that leaves out its group, or by default itself."""
         errors = self._solution / self._inverse.diagonal()[:, None]
-        pulls = _INTERCEPT * self._inverse.sum(0)[:, None]  # Of each row's error on the intercept.
-        shifts = pulls * errors
-        for group in () if groups is None else groups.unique():
+        for group in () if groups is None else (groups.bincount() > 1).nonzero()[:, 0]:
             rows = (groups == group).nonzero()[:, 0]
-            errors[rows] = torch.linalg.solve(self._inverse[rows][:, rows], self._solution[rows])
-            shifts[rows] = (pulls[rows] * errors[rows]).sum(0)
-        predictions = self._targets - errors.float()
-        return predictions if intercept else predictions - (self.intercept - shifts.float())
+            errors[rows] = torch.linalg.solve(
+                self._inverse[rows[:, None], rows], self._solution[rows]
+            )
+        return self._targets - errors.float()

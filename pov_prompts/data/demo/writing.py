@@ -13,6 +13,7 @@ from pov_prompts.data.boxes import Boxes, box_file_text
 from pov_prompts.data.demo.cameras import FIXED_VIEWS, HEAD_VIEW, film, place_camera
 from pov_prompts.data.demo.scene import NOUNS, VERBS, stage
 from pov_prompts.data.manifest import Row, write_manifest
+from pov_prompts.data.video.releases import ONE_THREAD
 
 with naming_extras():
     import av
@@ -93,5 +94,5 @@ def _encode(path: Path, frames: np.ndarray) -> None:
         stream.codec_context.thread_count = 1
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-            container.mux(stream.encode(converter.reformat(frame, format="yuv420p", threads=1)))
+            container.mux(stream.encode(converter.reformat(frame, format="yuv420p", **ONE_THREAD)))
         container.mux(stream.encode())

@@ -22,7 +22,9 @@ class OverlappingClips(ClipDataset):
     Only the frames within the current window are held.
     """
 
-    def __init__(self, rows: Sequence[Row], num_frames: int, size: Size, *, crop: bool) -> None:
+    def __init__(
+        self, rows: Sequence[Row], num_frames: int, size: Size, *, crop: bool | float
+    ) -> None:
         super().__init__(rows, num_frames, size, crop=crop, cache_bytes=0)
         middles = np.full(num_frames, 0.5)
         self._times = np.array([sample_times(r.start or 0, r.end or 0, middles) for r in rows])
