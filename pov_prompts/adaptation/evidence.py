@@ -1,21 +1,28 @@
 """What is known of a new camera's clips. Axes: `N` clips, `K` outputs, `D` and `F` features."""
 
-import operator
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.method import motion
+from pov_prompts.model.prompted import PromptedModel, Reading
 from pov_prompts.training.feed import Items
-from pov_prompts.training.reading import Chosen, count_items, read
-from pov_prompts.training.ridge import MOST_ROWS, random_parts
+from pov_prompts.training.items import UNLABELLED
+from pov_prompts.training.reading import Chosen, read
+from pov_prompts.training.ridge import MOST_ROWS, PENALTY, Ridge, Standardised, random_parts
 from pov_prompts.training.runtime import Runtime
 
-UNLABELLED = -1
+
+class Teacher(NamedTuple):
+    """A known camera's clips. `places` maps a new camera's clip to the one of the same moment."""
+
+    clips: Items
+    places: Mapping[int, int]
 
 
 @dataclass
@@ -24,109 +31,115 @@ class Footage:
 
     Attributes:
         augmented: The same clips, changed at random on each read.
-        teachers: For each known view, its clips of the same moments. A mapping may lack some.
-        labels: Class indices, by the index of a clip.
+        labels: `[N]`, class indices or `UNLABELLED`.
+        groups: `[N]`, a number for each clip's take, if those are known.
     """
 
     view: str
     clips: Items
     augmented: Items
-    teachers: Mapping[str, Items] = field(default_factory=dict)
-    labels: Mapping[int, int] = field(default_factory=dict)
+    labels: Tensor
+    teachers: Mapping[str, Teacher] = field(default_factory=dict)
+    groups: Tensor | None = None
 
-    def __post_init__(self) -> None:
-        count = count_items(self.clips, "clips")
-        others = {f"The teacher {view!r}": clips for view, clips in self.teachers.items()}
-        for name, clips in (others | {"augmented": self.augmented}).items():
-            if count_items(clips, name) != count and not isinstance(clips, Mapping):
-                raise InputError(
-                    f"{name} has {len(clips):,} clips and the new camera has {count:,}. Item i of "
-                    "each must show the same moment."
-                )
-        try:
-            self.labels = {operator.index(i): operator.index(k) for i, k in self.labels.items()}
-        except (AttributeError, TypeError):
-            raise InputError("labels must map a clip's index to its class index.") from None
-        if outside := [i for i, k in self.labels.items() if not 0 <= i < count or k < 0]:
-            raise InputError(
-                f"labels[{outside[0]}] = {self.labels[outside[0]]} is outside the {count:,} clips, "
-                "or below 0."
-            )
+    def labelled(self) -> list[int]:
+        return (self.labels != UNLABELLED).nonzero()[:, 0].tolist()
 
     def paired(self) -> set[int]:
-        """The clips that some teacher saw too."""
-        return {i for clips in self.teachers.values() for i in _indices(clips, len(self.clips))}
+        return {index for teacher in self.teachers.values() for index in teacher.places}
 
     def parts(self, seed: int) -> list[Tensor]:
-        """The clips' indices in parts that fit in memory.
-
-        A few labels, or a few synchronised clips, join every part.
-        """
-        count = len(self.clips)
-        few = set(self.labels) if len(self.labels) <= MOST_ROWS // 4 else set()
-        few |= paired if len(paired := self.paired()) <= MOST_ROWS // 4 else set()
-        shared = torch.tensor(sorted(few), dtype=torch.long)
-        return [torch.cat([part, shared]).unique() for part in random_parts(count, seed)]
-
-
-def _indices(clips: Any, count: int) -> Any:
-    return clips.keys() if isinstance(clips, Mapping) else range(count)
+        """The clips' indices in parts that fit in memory. A few labels or pairs join every part."""
+        few = [i for s in (self.labelled(), self.paired()) if len(s) <= MOST_ROWS // 4 for i in s]
+        shared = torch.tensor(few, dtype=torch.long, device="cpu")
+        return [torch.cat([part, shared]).unique() for part in random_parts(len(self.clips), seed)]
 
 
 @dataclass
 class Evidence:
-    """One pass over some of the footage.
+    """One pass over some of the footage, on the CPU.
 
     Attributes:
-        indices: `[N]`, into the footage.
-        start: `[N, K]`, the view's outputs as it is.
-        descriptors: `[N, F]`, what its head would read.
-        labels: `[N]`, or `UNLABELLED`.
+        indices: `[N]`, into the footage, in ascending order.
+        raw: What the backbone gives for the view, before its alignment and head.
         taught: `[N]`, whether any teacher saw the moment.
-        teachers: `[N, K]`, their mean outputs there.
+        teacher_outputs: `[N, K]`, the teachers' mean outputs there.
         teacher_features: `[N, D]`, their mean input to the classifier.
+        teacher_deviation: `[D]`, the standard deviation of that input within one teacher.
+        emphasis: `[F]`, how much each value of the descriptor counts.
     """
 
     indices: Tensor
-    start: Tensor
-    descriptors: Tensor
+    raw: Reading
     labels: Tensor
+    groups: Tensor | None
     taught: Tensor
-    teachers: Tensor
+    teacher_outputs: Tensor
     teacher_features: Tensor
+    teacher_deviation: Tensor
+    emphasis: Tensor
 
-    @property
-    def labelled(self) -> Tensor:
-        return self.labels != UNLABELLED
+    @cached_property
+    def inputs(self) -> Standardised:
+        assert self.raw.descriptors is not None
+        return Standardised(self.raw.descriptors, self.emphasis)
 
-    @property
+    @cached_property
     def known(self) -> Tensor:
         """The rows that have a label or a teacher."""
-        return (self.labelled | self.taught).nonzero()[:, 0]
+        return ((self.labels != UNLABELLED) | self.taught).nonzero()[:, 0]
 
-    @property
-    def classes(self) -> Tensor:
-        """Each known row's label, or else its teachers' choice."""
-        return torch.where(self.labelled, self.labels, self.teachers.argmax(1))[self.known]
+    def ridge(self, targets: Tensor, penalty: float = PENALTY) -> Ridge:
+        """The fit of targets for the `known` rows."""
+        return Ridge(self.inputs.gram[self.known[:, None], self.known], targets, None, penalty)
+
+    def unlabelled(self) -> "Evidence":
+        return replace(self, labels=torch.full_like(self.labels, UNLABELLED))
+
+    def untaught(self) -> "Evidence":
+        return replace(self, taught=torch.zeros_like(self.taught))
 
 
+def emphasis_of(model: PromptedModel, clips: Items, width: int) -> Tensor:
+    """The weights of the `width` values that a head reads from these clips."""
+    if model.is_opaque:
+        example = clips[0][None] if isinstance(clips[0], Tensor) else None
+    else:
+        example = torch.empty(0, *model.host.input_shape, device="cpu")
+    return motion.emphasis(width, model.host.video(example) is not None)
+
+
+def read_own(model: PromptedModel, footage: Footage, indices: Tensor, runtime: Runtime) -> Reading:
+    chosen = Chosen(footage.clips, indices.tolist())
+    return Reading(*read(model, chosen, footage.view, runtime, describe=True, raw=True))
+
+
+@torch.no_grad()
 def gather(model: PromptedModel, footage: Footage, indices: Tensor, runtime: Runtime) -> Evidence:
-    items = indices.tolist()
-    own = read(model, Chosen(footage.clips, items), footage.view, runtime, describe=True)
-    assert own.descriptors is not None
-    labels = torch.tensor([footage.labels.get(index, UNLABELLED) for index in items])
-    if labels.max() >= own.outputs.shape[1]:
-        raise InputError(f"There is no class {labels.max()}: the model has {own.outputs.shape[1]}.")
-    outputs, features = torch.zeros_like(own.outputs), torch.zeros_like(own.features)
-    counts = torch.zeros(len(items), 1)
-    for view, clips in footage.teachers.items():
-        held = _indices(clips, len(footage.clips))
-        if rows := [row for row, index in enumerate(items) if index in held]:
-            theirs = read(model, Chosen(clips, [items[row] for row in rows]), view, runtime)
+    raw, labels = read_own(model, footage, indices, runtime), footage.labels[indices]
+    assert raw.descriptors is not None
+    if labels.max() >= raw.outputs.shape[1]:
+        raise InputError(f"There is no class {labels.max()}: the model has {raw.outputs.shape[1]}.")
+    outputs, features = torch.zeros_like(raw.outputs), torch.zeros_like(raw.features)
+    counts, squares = outputs.new_zeros(len(indices), 1), torch.zeros_like(features[0])
+    for view, (clips, places) in footage.teachers.items():
+        if pairs := {row: places[i] for row, i in enumerate(indices.tolist()) if i in places}:
+            theirs, rows = read(model, Chosen(clips, [*pairs.values()]), view, runtime), [*pairs]
+            own, alignment = theirs.features, model.view_prompts[view].alignment
+            own = own if alignment is None else alignment(own.to(runtime.device)).cpu()
             outputs[rows] += theirs.outputs
-            features[rows] += theirs.features
+            features[rows] += own
             counts[rows] += 1
-    taught, counts = counts[:, 0] > 0, counts.clamp_min(1)
+            squares += (own - own.mean(0)).square_().sum(0)
+    deviation = (squares / counts.sum().clamp_min(1)).sqrt()
     return Evidence(
-        indices, own.outputs, own.descriptors, labels, taught, outputs / counts, features / counts
+        indices,
+        raw,
+        labels,
+        None if footage.groups is None else footage.groups[indices],
+        counts[:, 0] > 0,
+        outputs / counts.clamp_min(1),
+        features.div_(counts.clamp_min(1)),
+        deviation + 0.01 * deviation.mean() + 1e-12,
+        emphasis_of(model, footage.clips, raw.descriptors.shape[1]),
     )

@@ -1,59 +1,50 @@
-"""Estimating each clip's class shares from noisy logits. Axes: `N` clips, `K` classes."""
+"""Estimating each clip's class probabilities from noisy logits. Axes: `N` clips, `K` classes."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-NEIGHBOURS = 3
-SPREAD = 0.5
-"""The share of a clip's logits that comes from its neighbours."""
+from pov_prompts.adaptation.evidence import Evidence
+from pov_prompts.training.items import UNLABELLED
 
-SHARPNESS = 14.0
-"""How far a typical clip's best class is put above its average one, in logits."""
+SHARPNESS = 3.0
+"""The standard deviation that logits are given, however sure of itself their model is."""
 
 
-def coverage(classes: Tensor, count: int) -> float:
-    """The effective number of classes among `classes: [N]`, as a share of all `count`."""
-    return torch.special.entr(classes.bincount() / len(classes)).sum().exp().item() / count
+def effective_classes(probabilities: Tensor) -> float:
+    """How many equally frequent classes would have the entropy of the mean of `[N, K]`."""
+    return torch.special.entr(probabilities.mean(0)).sum().exp().item()
+
+
+def centred(logits: Tensor) -> Tensor:
+    return logits - logits.mean(-1, keepdim=True)
 
 
 def sharpened(logits: Tensor) -> Tensor:
-    """Centred, and on one scale for every model, however sure of itself it is."""
-    centred = logits - logits.mean(1, keepdim=True)
-    return centred * SHARPNESS / centred.amax(1).mean().clamp_min(1e-9)
+    logits = centred(logits)
+    return SHARPNESS * logits / logits.square().mean().sqrt().clamp_min(1e-9)
 
 
-def spread(logits: Tensor, similarities: Tensor) -> Tensor:
-    """Mix each clip's logits with those of its nearest neighbours (Zhou and others, 2003)."""
-    apart = similarities.clone().fill_diagonal_(0)
-    nearness, nearest = apart.topk(min(NEIGHBOURS, len(apart)))
-    links = torch.zeros_like(apart).scatter_(1, nearest, nearness.clamp_min(0))
-    links = links + links.T
-    scale = links.sum(1).clamp_min(1e-6).rsqrt()
-    system = torch.eye(len(links)) - SPREAD * links * scale * scale[:, None]
-    return torch.linalg.solve(system, (1 - SPREAD) * logits)
+def with_labels(probabilities: Tensor, labels: Tensor) -> Tensor:
+    exact = F.one_hot(labels.clamp_min(0), probabilities.shape[1]).float()
+    return torch.where(labels[:, None] == UNLABELLED, probabilities, exact)
 
 
-def evened(logits: Tensor, evenness: float) -> Tensor:
-    """Class shares whose totals are moved towards equal ones, by Sinkhorn's iteration.
+def first_targets(evidence: Evidence) -> Tensor:
+    """For the rows that have one, the label or else the teachers' probabilities."""
+    known = evidence.known
+    taught = sharpened(evidence.teacher_outputs[known] * evidence.taught[known, None])
+    return with_labels(taught.softmax(1), evidence.labels[known])
 
-    An `evenness` of 0 keeps the totals, and 1 makes them equal.
+
+def evened(logits: Tensor) -> Tensor:
+    """Probabilities whose class totals are moved towards equal ones, by Sinkhorn's iteration.
+
+    They move only as far as the classes are even already, so lopsided footage stays lopsided.
     """
-    log_shares = logits.log_softmax(1)
-    wanted = (1 - evenness) * log_shares.logsumexp(0)
-    for _ in range(30):
-        log_shares = (log_shares + wanted - log_shares.logsumexp(0)).log_softmax(1)
-    return log_shares.exp()
-
-
-def estimated(logits: Tensor, labels: Tensor, similarities: Tensor) -> Tensor:
-    """Class shares from `sharpened` logits, of which the rows with a label of 0 or more are sure.
-
-    Classes are evened only as far as they are even already, so uneven footage stays so.
-    """
-    count, labelled = logits.shape[1], (labels >= 0)[:, None]
-    exact = F.one_hot(labels.clamp_min(0), count).float()
-    sure = 2 * SHARPNESS * (exact - 1 / count)
-    logits = torch.where(labelled, sure, logits)
-    mixed = torch.where(labelled, sure, spread(logits, similarities))
-    return torch.where(labelled, exact, evened(mixed, coverage(logits.argmax(1), count) ** 2))
+    log_p, count = logits.log_softmax(1), logits.shape[1]
+    evenness = (effective_classes(F.one_hot(logits.argmax(1), count).float()) / count) ** 2
+    wanted = (1 - evenness) * log_p.logsumexp(0)
+    for _ in range(20):
+        log_p = (log_p + wanted - log_p.logsumexp(0)).log_softmax(1)
+    return log_p.exp()

@@ -1,86 +1,57 @@
-"""Adapting with no labels and no teachers, where there is nothing to check a change against."""
+"""Adapting with no labels and no teachers. Axes: `N` clips, `K` classes.
 
-from dataclasses import replace
+A new camera adds a bias to the logits, but so does footage that is mostly of a few classes. The two
+are told apart by fitting the logits as one peak at the clip's class, plus that bias, plus noise.
+"""
 
+import torch
 from torch import Tensor
 
-from pov_prompts.adaptation import closed_form, published, targets
-from pov_prompts.adaptation.by_name import collapse
-from pov_prompts.adaptation.evidence import Footage
-from pov_prompts.adaptation.result import Adaptation
-from pov_prompts.adaptation.trial import Refinement, Trial
-from pov_prompts.model.prompted import PromptedModel
-from pov_prompts.training.reading import Chosen, read
-from pov_prompts.training.ridge import Standardised, best_scale
-from pov_prompts.training.stages import Stages
-from pov_prompts.training.tuning import Budget
-
-SELF_TRAINING = Budget(1e-3, clips=1_400, most=20, token_dropout=0.5)
-
-TRUSTED = 0.6
-"""A camera is left alone if this share of its predictions is likely to be right."""
+from pov_prompts.adaptation.evidence import Evidence
+from pov_prompts.adaptation.targets import centred, effective_classes, evened, sharpened
+from pov_prompts.method.corrections import ViewHead
+from pov_prompts.training.ridge import Ridge
 
 
-def trust(logits: Tensor, second_opinion: Tensor | None) -> float:
-    """The share of predictions that a second opinion confirms, or else their mean confidence."""
-    if second_opinion is None:
-        return logits.softmax(1).amax(1).mean().item()
-    return closed_form.agreement(logits, second_opinion.argmax(1)).mean().item()
+def _peak(logits: Tensor) -> Tensor:
+    """How far the logits are a single peak, whatever their scale."""
+    return (logits.amax(1) / logits.norm(dim=1).clamp_min(1e-9)).mean()
 
 
-def adapt_unlabelled(
-    model: PromptedModel,
-    footage: Footage,
-    refinement: Refinement,
-    stages: Stages,
-    result: Adaptation,
-) -> None:
-    """Spread the predictions of a camera with a large domain gap over the classes."""
-    view, runtime, prompts = footage.view, stages.runtime, model.view_prompts
-    indices = footage.parts(stages.tuning.seed)[0].tolist()
-    clips = Chosen(footage.clips, indices)
-    start = now = read(model, clips, view, runtime, describe=True)
-    if len(indices) < start.outputs.shape[1]:
-        result.reason = "fewer unlabelled clips than classes cannot be spread over them"
-        return
-    refines = refinement.suits(model, stages)
-    trial, kept = (
-        Trial(
-            model,
-            view,
-            refinement if refines or prompts.starter else replace(refinement, rank=0),
-            stages,
-        ),
-        False,
-    )
-    try:
-        warm = read(model, clips, view, runtime).outputs if trial.is_warm else None
-        if trust(start.outputs, warm) >= TRUSTED and not stages.tuning.learning_rate:
-            result.reason = (
-                "the model already copes with this camera, where unlabelled clips can do harm"
-            )
-            return
-        if refines:
-            epochs = SELF_TRAINING.epochs(stages.tuning, len(indices))
-            objective = published.InfoMax(
-                model, footage, indices, runtime, epochs, refinement.diversity
-            )
-            stages.learn(
-                f"{view}: refining", objective, Chosen(footage.augmented, indices), SELF_TRAINING
-            )
-            now = read(model, clips, view, runtime, describe=True)
-        result.reason = collapse(start.outputs, now.outputs)
-        kept = refines and not result.reason
-    finally:
-        if not kept:
-            trial.undo()
-    if result.reason:
-        return
-    assert now.descriptors is not None
-    inputs = Standardised(now.descriptors)
-    logits = targets.spread(targets.sharpened(now.outputs), inputs.similarities())
-    shares = targets.evened(logits, min(refinement.diversity, 1.0))
-    gain, step = best_scale(now.outputs, shares), closed_form.STEPS[0]
-    head = closed_form.correction(inputs, now.outputs, shares, gain, step)
-    prompts[view].head = closed_form.stacked(prompts[view].head, head)
-    result.kept = "refined" if refines else "head"
+def camera_bias(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The bias `[K]` and each clip's class probabilities, by expectation maximisation."""
+    logits, (count, classes) = centred(logits), logits.shape
+    mean = logits.mean(0)
+    # If clear peaks remain without the mean, it is all bias. Otherwise a high one may be a class.
+    is_varied = _peak(logits - mean) > 0.95 * _peak(logits)
+    bias = mean * is_varied
+    p = sharpened(logits - bias).softmax(1)
+    for _ in range(30):
+        height = (((logits - bias) * centred(p)).sum(1).mean() / (1 - 1 / classes)).clamp_min(1e-9)
+        unexplained = (logits - bias).square().sum(1).mean() - height**2 * (1 - 1 / classes)
+        variance = (unexplained / (classes - 1)).clamp_min(1e-4 * height**2)
+        bias = (logits - height * p).mean(0)
+        bias = bias - bias.median()
+        bias = centred(bias if is_varied else bias.clamp(max=2 * bias.abs().median()))
+        bias = bias * (1 - variance / count / bias.square().mean().clamp_min(1e-30)).clamp_min(0)
+        p = ((logits - bias) * height / variance + (p.sum(0) + 0.5).log()).softmax(1)
+    return bias, p
+
+
+def self_trained(evidence: Evidence, current: Tensor, aligned: Tensor) -> ViewHead | None:
+    """A head that removes the camera's bias from `aligned`, and adds a fit to pseudo-labels.
+
+    None if the clips seem to be of too few classes to show the bias.
+    """
+    count = current.shape[1]
+    shift = current.mean(0) - aligned.mean(0)  # Aligning took the mix of classes for a bias.
+    bias, p = camera_bias(aligned + shift)
+    if (variety := effective_classes(p)) < min(3, 0.8 * count):
+        return None
+    logits = centred(aligned + shift - bias)
+    # Pseudo-labels favour the classes that were filmed, so they count only as far as all were.
+    weight = 4 * logits.amax(1).mean() * (variety / count) ** 2
+    targets = evened(sharpened(logits))
+    ridge = Ridge(evidence.inputs.gram, weight * targets, None, 0.3)
+    matrix, offset = evidence.inputs.linear(ridge.coefficients)
+    return ViewHead(matrix, offset + shift - bias, torch.ones(()))

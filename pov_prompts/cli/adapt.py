@@ -41,6 +41,7 @@ def adapt(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
+    cache: options.Cache = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
@@ -68,7 +69,7 @@ def adapt(
     if save_manifest:
         refuse_existing(save_manifest, overwrite=overwrite)
     with job_in(out, overwrite, precision, workers, tracker, device) as job:
-        loaded = options.load_run(run, revision, subfolder)
+        loaded = options.load_run(run, revision, subfolder, cache)
         if videos:
             starts = recordings.parse_offsets(offsets)
             manifest = windows_of_recordings(loaded, videos, window=window, offsets=starts, fps=fps)

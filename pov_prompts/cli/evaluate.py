@@ -24,6 +24,7 @@ def evaluate(
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
     workers: options.Workers = None,
+    cache: options.Cache = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
@@ -42,8 +43,8 @@ def evaluate(
 
     rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device, int8=int8)
     rows = rows.select(split_names(views)) if views else rows
-    loaded = load_run(run, revision, subfolder)
-    other = load_run(against) if against else None
+    loaded = load_run(run, revision, subfolder, cache)
+    other = load_run(against, cache=cache) if against else None
     scores = evaluate(
         loaded, rows, runtime, against=other, group_by=group_by, skip_bad=skip_bad, window=window
     ).scores

@@ -90,6 +90,15 @@ Workers = Annotated[
         show_default="up to 4 with a GPU, else 0",
     ),
 ]
+Cache = Annotated[
+    Path | None,
+    _option(
+        "Keep each clip's features in this folder, so that later commands need not compute them.",
+        HARDWARE,
+        file_okay=False,
+        show_default="no cache",
+    ),
+]
 Tracker = Annotated[
     str | None,
     _option(
@@ -156,10 +165,14 @@ def with_settings(
     return decorate
 
 
-def load_run(name: str, revision: str | None = None, subfolder: str | None = None) -> "Run":
+def load_run(
+    name: str, revision: str | None = None, subfolder: str | None = None, cache: Path | None = None
+) -> "Run":
     from pov_prompts.runs.run import Run
 
-    return Run.load(name, revision=revision, subfolder=subfolder)
+    run = Run.load(name, revision=revision, subfolder=subfolder)
+    run.model.cache_features(cache)
+    return run
 
 
 def print_json(document: object) -> None:

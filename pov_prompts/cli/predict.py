@@ -55,6 +55,7 @@ def predict(
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
     workers: options.Workers = None,
+    cache: options.Cache = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
@@ -85,7 +86,7 @@ def predict(
         raise InputError(f"{others[0]} must end in .csv. Add --timeline for the other formats.")
     check_outputs(out, overwrite=overwrite)
     runtime = Runtime(precision, workers, device=device, int8=int8)
-    loaded = load_run(run, revision, subfolder)
+    loaded = load_run(run, revision, subfolder, cache)
     loaded.model.view_prompts.index(view)
     rows = []
     for path in map(Path, () if cameras else videos):

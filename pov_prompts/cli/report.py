@@ -20,6 +20,7 @@ def report(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
+    cache: options.Cache = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
@@ -36,7 +37,7 @@ def report(
 
     rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device)
     rows = rows.select(split_names(views)) if views else rows
-    loaded = options.load_run(run, revision, subfolder)
+    loaded = options.load_run(run, revision, subfolder, cache)
     evaluation = evaluate(loaded, rows, runtime, group_by=group_by, skip_bad=skip_bad)
     if runtime.rank == 0:
         page = render_page(loaded, evaluation, Path(run).resolve().name, manifest)

@@ -22,6 +22,7 @@ def suggest(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
+    cache: options.Cache = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
@@ -38,7 +39,7 @@ def suggest(
 
     runtime, loaded = (
         Runtime(precision, workers, device=device),
-        options.load_run(run, revision, subfolder),
+        options.load_run(run, revision, subfolder, cache),
     )
     rows = suggest(loaded, read_manifest(manifest), view, count, runtime, window)
     if runtime.rank == 0:

@@ -23,10 +23,11 @@ def train(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     workers: options.Workers = None,
+    cache: options.Cache = None,
 ) -> None:
     """Train a model on labelled clips. If it is stopped, the same command goes on from there.
 
-    Example: pov-prompts train train.csv --stage views --backbone facebook/dinov2-small --out run
+    Example: pov-prompts train train.csv --out run
     """
     from pov_prompts.data.manifest import read_manifest
     from pov_prompts.report.tables import print_scores
@@ -45,7 +46,8 @@ def train(
             source,
             settings,
             job.runtime,
-            job.checkpoints(settings.job(), source.rows, settings.backbone),
+            job.checkpoints(settings.job(), source.rows, settings.backbone_name),
+            cache,
         )
         run.settings["train"][MADE_WITH] = made_with
         if held_out:

@@ -1,27 +1,24 @@
 """Adding a camera to a run, from the rows of a manifest."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from torch import Tensor
-
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.adaptation.camera import adapt_footage
-from pov_prompts.adaptation.evidence import Footage
+from pov_prompts.adaptation.evidence import Footage, Teacher
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.suggest import suggest_labels
-from pov_prompts.adaptation.trial import Refinement
 from pov_prompts.data.leaks import footprint
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.runs.answers import matched
 from pov_prompts.runs.recordings import check_pairs, windows_of_long_rows
 from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
-from pov_prompts.runs.run import Inputs, Run
+from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
 from pov_prompts.runs.teachers import teachers_of
-from pov_prompts.training.inference import infer
+from pov_prompts.training.items import group_numbers, label_tensor
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
 
@@ -37,29 +34,6 @@ class Plan:
     view: str
     rows: list[Row]
     teachers: list[Row]
-
-
-class _Teacher(Mapping[int, Tensor]):
-    """One camera's clips, by the index of the new camera's clip of the same moment."""
-
-    def __init__(self, run: Run, rows: Sequence[Row], pupils: Sequence[Row]) -> None:
-        self.inputs: Inputs = run.inputs(rows, cache_bytes=0)
-        places = {row.moment: place for place, row in enumerate(rows)}
-        self.places = {
-            i: places[row.moment] for i, row in enumerate(pupils) if row.moment in places
-        }
-
-    def __getitem__(self, index: int) -> Tensor:
-        return self.inputs[self.places[index]]
-
-    def __contains__(self, index: object) -> bool:
-        return index in self.places
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.places)
-
-    def __len__(self) -> int:
-        return len(self.places)
 
 
 def _shots(rows: Sequence[Row], count: int, seed: int) -> set[int]:
@@ -124,22 +98,21 @@ def adapt(
     """Add the plan's view to `run`, in place, and record what was found."""
     rows, teachers = plan.rows, {}
     for view, members in indices_by([row.view for row in plan.teachers]).items():
-        teachers[view] = _Teacher(run, [plan.teachers[i] for i in members], rows)
-    places = [index for index, row in enumerate(rows) if row.label]
-    labels = label_ids([rows[index] for index in places], run.classes).tolist()
+        theirs = [plan.teachers[index] for index in members]
+        places = {row.moment: place for place, row in enumerate(theirs)}
+        paired = {i: places[row.moment] for i, row in enumerate(rows) if row.moment in places}
+        teachers[view] = Teacher(run.inputs(theirs, cache_bytes=0), paired)
     footage = Footage(
         plan.view,
         run.inputs(rows),
         run.inputs(rows, augmentation=run.augmentation(settings)),
+        label_tensor([row.label for row in rows], len(rows), run.classes),
         teachers,
-        dict(zip(places, labels, strict=True)),
+        group_numbers([row.recording or row.video for row in rows], len(rows)),
     )
     runtime.say(f"Adapting to {plan.view} from {len(rows):,} clips, on {runtime}.")
-    refinement = Refinement(
-        settings.refine, settings.rank, settings.starter is not False, settings.diversity
-    )
     stages = run.stages(settings, runtime, checkpoints)
-    result = adapt_footage(run.model, footage, stages, settings.method, refinement, guarded=guarded)
+    result = adapt_footage(run.model, footage, stages, settings.method, guarded=guarded)
     name = f"adapting {plan.view}"
     run.metrics[name] = {"method": settings.method, "applied": result.applied} | asdict(result)
     run.metrics.pop("scores", None)
@@ -181,14 +154,3 @@ def with_labels(manifest: Manifest, answers: Manifest) -> Manifest:
         else:
             rows[index] = row
     return Manifest(manifest.path, rows)
-
-
-def before_adapting(run: Run, rows: Sequence[Row], runtime: Runtime) -> dict[int, int]:
-    """For the rows of added views, by index, the class that the joint prompt gives them."""
-    added = set(run.model.views).difference(run.model.view_prompts.sources)
-    places = [index for index, row in enumerate(rows) if row.view in added]
-    if not places:
-        return {}
-    clips = run.clips([rows[index] for index in places], cache_bytes=0)
-    classes = infer(run.model, clips, [None] * len(places), runtime).probabilities.argmax(1)
-    return dict(zip(places, classes.tolist(), strict=True))

@@ -11,6 +11,7 @@ from typing import Any
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import new_file, read_json, refuse_existing
 from pov_prompts.adaptation.methods import PUBLISHED
+from pov_prompts.adaptation.published import method_named
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.runs.adapt import adapt, plan_adaptation
 from pov_prompts.runs.evaluate import evaluate
@@ -23,10 +24,10 @@ from pov_prompts.training.runtime import Runtime
 
 NO_DATA, UNSEEN = "no target clips", "unseen fixed camera"
 ADAPTED = {  # Each method's protocol, in the order of the table.
-    **{name: "zero-shot" for name, method in PUBLISHED.items() if not method.needs_labels},
+    **{name: "zero-shot" for name in PUBLISHED if not method_named(name).needs_labels},
     "unlabelled": "zero-shot",
     "pairs": "zero-shot, synchronised",
-    **{name: "few-shot" for name, method in PUBLISHED.items() if method.needs_labels},
+    **{name: "few-shot" for name in PUBLISHED if method_named(name).needs_labels},
     "labels": "few-shot",
 }
 ABLATIONS: dict[str, tuple[str, list[Any]]] = {
@@ -104,7 +105,7 @@ class Comparison:
     def results(self, seed: int, folder: Path | None = None) -> list[Result]:
         """One seed's results. With `folder`, they are kept there and not computed again."""
         rows = self.source.rows + self.footage.rows + self.test.rows
-        name = identity(self.study, rows, self.runtime, self.study.settings.backbone)
+        name = identity(self.study, rows, self.runtime, self.study.settings.backbone_name)
         file = folder and folder / f"{name}-seed-{seed}.json"
         if file and file.exists():
             return read_json(file)["results"]
@@ -167,7 +168,7 @@ class Comparison:
         for method, protocol in ADAPTED.items():
             if method == "pairs" and not synchronised:
                 continue
-            published = PUBLISHED.get(method)
+            published = method_named(method) if method in PUBLISHED else None
             options = replace(
                 base,
                 method=method,

@@ -9,7 +9,6 @@ from pov_prompts.runs.settings import TrainSettings
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
 
-QUICK_RECIPE = "--stage views --backbone facebook/dinov2-small"
 FEWEST_PASSES = 500
 """Less work than this is not worth timing."""
 
@@ -38,10 +37,11 @@ def announce(
         return
     minutes = passes * seconds_a_pass(model, runtime) / runtime.world / 60
     if minutes >= 90:
-        quick = QUICK_RECIPE + " with no --epochs" * bool(settings.epochs or settings.view_epochs)
+        is_quickest = settings.is_frozen and not (settings.epochs or settings.view_epochs)
+        quick = "--no-simulate" if is_quickest else "The default recipe"
         runtime.say(
             f"That will take about {minutes / 60:.1f} hours on this machine, and decoding besides. "
-            f"{quick} needs only one pass over the clips, usually minutes."
+            f"{quick} needs only one or two passes over the clips."
         )
     elif minutes >= 1.5:
         runtime.say(

@@ -52,7 +52,8 @@ def long_spans(
     With `window`, that is any row which is longer. Unreadable rows are left for others to report.
     """
     usual = run.preprocessing.seconds
-    longest = window_seconds(run, window) if window is not None else usual and LONG * usual
+    stretch = 1 if run.preprocessing.rate else LONG  # A model with a fixed rate sees no further.
+    longest = window_seconds(run, window) if window is not None else usual and stretch * usual
     longest = longest or ASSUMED_LONG
 
     @cache

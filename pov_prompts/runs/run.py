@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike, new_files, read_json
 from pov_prompts.adapters.folder import FILES
@@ -19,6 +17,7 @@ from pov_prompts.model.load import load_pretrained
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.model.save import write_model
 from pov_prompts.runs.settings import Settings
+from pov_prompts.training.reading import Inputs
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.stages import Stages
 
@@ -38,20 +37,6 @@ def read_record(folder: Path, record: str) -> dict[str, Any]:
         if not sound:
             raise InputError(f"{path} is not a run's {record}: see {name!r}. Mend or delete it.")
     return entries
-
-
-@dataclass
-class Inputs:
-    """Item i is one normalised clip."""
-
-    clips: ClipDataset
-    preprocessing: Preprocessing
-
-    def __len__(self) -> int:
-        return len(self.clips)
-
-    def __getitem__(self, index: int) -> Tensor:
-        return self.preprocessing(self.clips[index]["clip"][None])[0]
 
 
 @dataclass
@@ -102,6 +87,7 @@ class Run:
             self.preprocessing.num_frames,
             self.preprocessing.size,
             crop=self.preprocessing.crop,
+            rate=self.preprocessing.rate,
             **options,
         )
 

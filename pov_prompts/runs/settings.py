@@ -19,6 +19,8 @@ from pov_prompts.training.tuning import Tuning
 MADE_WITH = "made_with"
 """The key under which a run records, beside a job's settings, what else shaped the result."""
 
+RECOMMENDED, KINETICS = "facebook/dinov2-small", "torchvision/mvit_v2_s"
+
 _RECIPES = resources.files("pov_prompts.runs") / "recipes"
 
 
@@ -78,7 +80,10 @@ def _read_section(source: str, section: str, view: str | None) -> dict[str, Any]
 
 def _in_lower_case(values: Mapping[str, Any], known: Mapping[str, Field]) -> dict[str, Any]:
     """Choices may be written in any letter case."""
-    return {k: str(v).lower() if known[k].metadata["choices"] else v for k, v in values.items()}
+    return {
+        name: value.lower() if known[name].metadata["choices"] and isinstance(value, str) else value
+        for name, value in values.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -93,13 +98,16 @@ class Settings:
         span=(1, 1e5),
         common=True,
     )
-    batch_size: int = setting(
-        16, "How many clips make one step, over all processes.", span=(1, 1e5)
+    batch_size: int | None = setting(
+        None,
+        "How many clips make one step, over all processes. By default 16, or 8 for a new "
+        "camera's prompts.",
+        span=(1, 1e5),
     )
     learning_rate: float | None = setting(
         None,
-        "The peak learning rate. By default, 2e-4 for a pretrained backbone in train, and 2e-3 "
-        "or less in adapt.",
+        "The peak learning rate. By default, 2e-4 for a pretrained backbone in train, and 3e-3 "
+        "for a new camera's prompts.",
         span=(1e-9, 10),
     )
     warmup: float = setting(
@@ -159,7 +167,8 @@ class Settings:
                 raise InputError(f"{item.name} must be from {low:g} to {high:g}, not {value}.")
 
     def tuning(self) -> Tuning:
-        return Tuning(**{item.name: getattr(self, item.name) for item in fields(Tuning)})
+        own = asdict(self)
+        return Tuning(**{item.name: own[item.name] for item in fields(Tuning) if item.name in own})
 
     def job(self) -> dict[str, Any]:
         """What an unfinished job must keep. The rest saves memory, or belongs to stage 2 alone."""
@@ -208,20 +217,26 @@ class Settings:
 class TrainSettings(Settings):
     SECTION = "train"
 
-    backbone: str = setting(
-        "torchvision/mvit_v2_s",
-        "The model to start from: facebook/dinov2-small, library/name, mvit-tiny, a folder or a"
-        " Hub repository.",
+    backbone: str | None = setting(
+        None,
+        f"The model to start from: library/name, mvit-tiny, a folder or a Hub repository. By "
+        f"default {RECOMMENDED}, or with --stage all or --lora, {KINETICS}.",
         common=True,
     )
     views: str | None = setting(
         None, "The cameras to train on, such as cam0,cam1. By default, all of them.", common=True
     )
-    stage: str = setting(
-        "all",
-        "'all' trains the backbone too. 'views' keeps it frozen, which is far quicker.",
+    stage: str | None = setting(
+        None,
+        "'views' keeps the backbone frozen, and is the default with no --backbone. 'all' trains "
+        "it too, which is far slower, and is the default with one.",
         choices=("all", "views"),
         common=True,
+    )
+    simulate: bool = setting(
+        True,
+        "For a frozen image model, also learn heads for simulated head and ceiling cameras. "
+        "Without them, training takes less than half the time.",
     )
     frames: int | None = setting(
         None,
@@ -230,7 +245,8 @@ class TrainSettings(Settings):
     )
     size: str | None = setting(
         None,
-        "The frames' height x width, such as 96x80. By default, the backbone's own.",
+        "The frames' height x width, such as 96x80. By default, the backbone's own or, for a "
+        "frozen image model, the footage's shape.",
         common=True,
     )
     mean: str | None = setting(
@@ -264,8 +280,11 @@ class TrainSettings(Settings):
     view_learning_rate: float = setting(
         0.01, "The peak learning rate of the view prompts.", span=(1e-9, 10)
     )
-    tokens: int = setting(
-        2, "How many prompt tokens each view gets at each prompted layer.", span=(1, 1024)
+    tokens: int | None = setting(
+        None,
+        "How many prompt tokens each view gets at each prompted layer. By default 2, or none if "
+        "they would not be tuned.",
+        span=(0, 1024),
     )
     level: str = setting(
         "block",
@@ -286,6 +305,14 @@ class TrainSettings(Settings):
         choices=("sampled", "all", "partial"),
     )
     cross_view_weight: float = setting(0.001, "The weight of the cross-view loss. 0 turns it off.")
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.stage == "views" if self.stage else not (self.backbone or self.lora)
+
+    @property
+    def backbone_name(self) -> str:
+        return self.backbone or (RECOMMENDED if self.is_frozen else KINETICS)
 
     def numbers(self, name: str, kind: type, counts: tuple[int, ...] | None = None) -> Any:
         """A setting such as `96x80` or `0,3` as a list of numbers, or None if it is not set."""
@@ -318,7 +345,7 @@ class AdaptSettings(Settings):
     )
     refine: bool = setting(
         True,
-        "Try gradient steps where they could help. Without them, adapting takes one pass.",
+        "Train the camera's prompts to match its teachers. Without that, adapting takes one pass.",
         common=True,
     )
     method: str = setting(
@@ -334,7 +361,7 @@ class AdaptSettings(Settings):
         span=(0, 1024),
     )
     diversity: float = setting(
-        1.0, "With unlabelled clips alone, how hard to pull towards even classes. 0 turns that off."
+        1.0, "How hard infomax and shot pull towards even classes. 0 turns that off."
     )
 
 

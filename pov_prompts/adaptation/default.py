@@ -1,0 +1,178 @@
+"""The default way to adapt: propose views, and keep the best one that passes the check."""
+
+import copy
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pov_prompts._utils.default_device import cpu_by_default
+from pov_prompts.adaptation import matching, memory
+from pov_prompts.adaptation.alignment import align
+from pov_prompts.adaptation.check import Candidate, Check, z_score
+from pov_prompts.adaptation.evidence import Evidence, Footage, gather
+from pov_prompts.adaptation.fit import Numbers, fit_classes, fit_outputs, with_head
+from pov_prompts.adaptation.result import Adaptation
+from pov_prompts.adaptation.unlabelled import self_trained
+from pov_prompts.hosts.opaque.host import MAX_FLAT_OUTPUTS
+from pov_prompts.method.corrections import Statistics
+from pov_prompts.method.view import View
+from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.ridge import moments
+from pov_prompts.training.stages import Stages
+
+
+@dataclass
+class Proposal:
+    """A candidate, with the view that its head was fitted on and the numbers of that fit."""
+
+    candidate: Candidate
+    base: View
+    numbers: Numbers | None
+
+
+@dataclass
+class Adapting:
+    """One call's work. It fills in `result`, and gives the view to keep, or None for no change."""
+
+    model: PromptedModel
+    footage: Footage
+    stages: Stages
+    result: Adaptation
+
+    def run(self) -> View | None:
+        model, footage = self.model, self.footage
+        first, *rest = footage.parts(self.stages.tuning.seed)
+        evidence = gather(model, footage, first, self.stages.runtime)
+        self.current = copy.deepcopy(model.view_prompts[footage.view])
+        self.result.read = model.host.head_sources
+        # Sigmoid outputs are independent labels, so teachers' logits are matched as they are.
+        is_one_of = bool(model.classes) and model.host.ending != "sigmoid"
+        self.classify = is_one_of or bool(footage.labelled()) or not footage.teachers
+        if not len(evidence.known):
+            return self._unlabelled(evidence)
+        check = self._check(evidence)
+        if evidence.taught.any():
+            pairs = self._check(evidence.unlabelled()) if footage.labelled() else check
+            self.result.wrongly_paired = not pairs.is_real and pairs.is_testable
+        if self.result.wrongly_paired:
+            if not footage.labelled():
+                self.result.reason = "there is nothing else to learn from"
+                return None
+            self.footage = replace(footage, teachers={})
+            check = self._check(evidence.untaught())
+        best, aligned = self._closed_form(check)
+        self.result.note(check, best.candidate if best else None, model.classes, complete=not rest)
+        if self.stages.tuning.refine and check.evidence.taught.any() and check.is_real:
+            best = self._with_prompts(check, aligned, best) or best
+        return self._over_all_parts(best, rest) if best else None
+
+    @torch.no_grad()
+    def _outputs(self, evidence: Evidence, view: View) -> Tensor:
+        return self.model.correct(evidence.raw, view).outputs
+
+    @torch.no_grad()
+    @cpu_by_default()
+    def _check(self, evidence: Evidence) -> Check:
+        outputs = memory.as_held_out(self.current, evidence, self._outputs(evidence, self.current))
+        return Check(evidence, outputs, self.classify)
+
+    @torch.no_grad()
+    @cpu_by_default()
+    def _aligned(self, evidence: Evidence, view: View) -> View:
+        view = copy.deepcopy(view)
+        view.head, view.alignment = None, align(self.model, evidence)
+        view.statistics = Statistics(*moments(evidence.raw.features))
+        return view
+
+    @torch.no_grad()
+    @cpu_by_default()
+    def _propose(self, check: Check, base: View, numbers: Numbers | None = None) -> Proposal:
+        evidence = check.evidence
+        outputs = check.everywhere if base is self.current else self._outputs(evidence, base)
+        if not self.classify and outputs.shape[1] > MAX_FLAT_OUTPUTS:  # A head would be huge.
+            known = outputs[evidence.known]
+            return Proposal(Candidate(base, known, known, outputs), base, None)
+        fit = fit_classes if self.classify else fit_outputs
+        candidate, numbers = fit(check, base, outputs, numbers)
+        if self.classify:
+            memory.remember(candidate, evidence, self.current if base is self.current else None)
+        candidate.view.statistics = Statistics(*moments(evidence.raw.features))
+        return Proposal(candidate, base, numbers)
+
+    def _closed_form(self, check: Check) -> tuple[Proposal | None, Proposal]:
+        """The best that passes, if any; and the proposal that starts from a fresh alignment."""
+        proposals = [self._propose(check, self._aligned(check.evidence, self.current))]
+        if self.current.corrects or proposals[0].base.corrects:
+            proposals.append(self._propose(check, self.current))
+        with cpu_by_default():
+            objections = [check.objection(proposal.candidate) for proposal in proposals]
+        passed = [p for p, objection in zip(proposals, objections, strict=True) if not objection]
+        if not passed:
+            self.result.reason = objections[0]
+            return None, proposals[0]
+        self.result.kept = "head" if passed[0].candidate.view.head else "alignment"
+        # Two points are within noise, and a fresh alignment also serves classes with no footage.
+        scores = [
+            check.scores(p.candidate.held_out).mean() + 0.02 * (p is proposals[0]) for p in passed
+        ]
+        return passed[scores.index(max(scores))], proposals[0]
+
+    def _with_prompts(
+        self, check: Check, aligned: Proposal, best: Proposal | None
+    ) -> Proposal | None:
+        """Train the view's prompts on most of the moments, and check them on the rest."""
+        evidence, is_held = check.evidence, matching.held_out(check)
+        taught, now = evidence.taught[evidence.known], check.scores(check.current)
+        fair, rows = (evidence.known[taught & part] for part in (is_held, ~is_held))
+        if min(len(fair), len(rows)) < 4 or now.min() >= 1:
+            return None
+        trained = matching.train_prompts(self.model, self.footage, evidence, rows, self.stages)
+        if trained is None:
+            return None
+        view, again = trained[0], copy.copy(check)
+        again.evidence = trained[1]
+        # The prompts have fitted most of these clips, so the head's numbers are not chosen again.
+        proposal = self._propose(again, self._aligned(again.evidence, view), aligned.numbers)
+        before, after = (matching.retrieval(one.evidence, fair) for one in (check, again))
+        own = check.scores(proposal.candidate.held_out)
+        rival = check.scores(best.candidate.held_out) if best else now
+        is_kept = (
+            z_score(before.log() - after.log(), check.stretches[taught & is_held]) > 0.5
+            and z_score((own - rival)[is_held], check.stretches[is_held]) > -1.5
+            and bool((own - now)[is_held].sum() >= 0)
+        )
+        self.result.note_retrieval(before, after, is_kept)
+        return proposal if is_kept else None
+
+    def _over_all_parts(self, first: Proposal, parts: list[Tensor]) -> View:
+        """Average the head of the first part of the footage with those of the others."""
+        view, model, count = first.candidate.view, self.model, 1
+        for part in parts if view.head else ():
+            model.view_prompts[self.footage.view] = view  # It is read with its new prompts.
+            evidence = gather(model, self.footage, part, self.stages.runtime)
+            if len(evidence.known) > 1:
+                other = self._propose(self._check(evidence), first.base, first.numbers).candidate
+                count += 1
+                for name in ("weight", "bias", "gain"):
+                    getattr(view.head, name).lerp_(getattr(other.view.head, name), 1 / count)
+        return view
+
+    @torch.no_grad()
+    @cpu_by_default()
+    def _unlabelled(self, evidence: Evidence) -> View | None:
+        if self.current.corrects:
+            self.result.reason = (
+                "it was adapted before, and unlabelled clips cannot show that a change is better"
+            )
+            return None
+        view = self._aligned(evidence, self.current)
+        head = self_trained(evidence, evidence.raw.outputs, self._outputs(evidence, view))
+        if head is None:
+            self.result.reason = (
+                "the model puts nearly all the clips in one or two classes, and without labels or "
+                "teachers it cannot tell whether that is right"
+            )
+            return None
+        self.result.kept = "head"
+        return with_head(view, head)

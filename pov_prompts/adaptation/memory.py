@@ -1,0 +1,39 @@
+"""Recognising the clips that a head was fitted to, on which it looks better than it is."""
+
+import torch
+from torch import Tensor
+
+from pov_prompts.adaptation.check import Candidate
+from pov_prompts.adaptation.evidence import Evidence
+from pov_prompts.method.view import View
+
+
+def _sketches(evidence: Evidence) -> Tensor:
+    descriptors = evidence.raw.descriptors
+    assert descriptors is not None
+    generator = torch.Generator().manual_seed(0)
+    return descriptors @ torch.randn(descriptors.shape[1], 12, generator=generator)
+
+
+def as_held_out(view: View, evidence: Evidence, outputs: Tensor) -> Tensor:
+    """The view's logits, with each clip that it has fitted given the class that it got held out."""
+    if view.head is None or len(view.head.seen) < 2:
+        return outputs
+    seen, guesses = view.head.seen.cpu(), view.head.guesses.cpu().long()
+    distances, nearest = torch.cdist(_sketches(evidence).double(), seen.double()).min(1)
+    rows = (distances < 0.2 * seen.var(0).sum().sqrt()).nonzero()[:, 0]
+    best, guess, swapped = outputs[rows].argmax(1), guesses[nearest[rows]], outputs.clone()
+    swapped[rows, best], swapped[rows, guess] = outputs[rows, guess], outputs[rows, best]
+    return swapped
+
+
+def remember(candidate: Candidate, evidence: Evidence, earlier: View | None) -> None:
+    """Note these clips in the candidate's head, beside those of any head that it builds on."""
+    head = candidate.view.head
+    assert head is not None
+    seen = _sketches(evidence)[evidence.known]
+    guesses = candidate.held_out.argmax(1).float()
+    if earlier is not None and earlier.head is not None and len(earlier.head.seen):
+        seen = torch.cat([seen, earlier.head.seen.cpu()])
+        guesses = torch.cat([guesses, earlier.head.guesses.cpu()])
+    head.seen, head.guesses = seen.to(head.bias), guesses.to(head.bias)
