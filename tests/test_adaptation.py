@@ -8,6 +8,8 @@ import copy
 
 import pytest
 import torch
+from pov_prompts.adaptation.closed_form import beats_chance, stacked
+from pov_prompts.adaptation.distillation import default_rank
 from torch import nn
 from torch.nn import functional as F
 
@@ -20,8 +22,6 @@ from pov_prompts import (
     wrap_with_view_prompts,
 )
 from pov_prompts.adaptation import published, targets
-from pov_prompts.adaptation.closed_form import beats_chance, stacked
-from pov_prompts.adaptation.distillation import default_rank
 from pov_prompts.adaptation.suggest import facility_location
 from pov_prompts.method.corrections import MAX_INPUTS, ViewHead
 from pov_prompts.training import ridge

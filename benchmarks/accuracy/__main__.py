@@ -1,35 +1,41 @@
-"""The accuracy tables of docs/results.md. Training, adapting and scoring never share a person.
+"""The accuracy tables of docs/results.md.
 
-Usage: python benchmarks/accuracy DATA --cache FOLDER [TABLE ...]
+Usage: python benchmarks/accuracy [TABLE ...] --cache FOLDER [--data FOLDER]
 
-DATA holds ixmas/ and robocasa/. Trained runs, features and finished cells are kept in the cache,
-so empty it after changing the code. Times are CPU seconds, on one thread.
-
-Targets: cam4 68 synchronised, 45 with no refining and 48 unlabelled; cam3 87 synchronised; the
-wrist 75 synchronised, 60 with suggested labels and 80 with both; never over 3 below the start.
-Frozen source cameras: RoboCasa 78 and IXMAS 86, with prompts 3 above the head alone.
+The rig is filmed into the cache, which needs the `rig` extra. The data folder may hold droid/,
+ixmas/ and robocasa/. Features and trained runs are kept in the cache too.
 """
 
 import argparse
+import time
 from pathlib import Path
 
+import sets
 import torch
-from cells import Cells
-from demo import demo
-from fine_tuned import fine_tuned
 from frozen import frozen
-from parts import parts
 
-TABLES = {table.__name__: table for table in (fine_tuned, frozen, parts, demo)}
+TABLES = {table.__name__: table for table in (frozen,)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
+    parser.add_argument("tables", nargs="*", default=["frozen"], help=", ".join(TABLES))
     parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--sets", nargs="+", default=["rig", *sets.REAL])
+    parser.add_argument("--every-camera", action="store_true", help="a column for each of them")
+    parser.add_argument(
+        "--tuning",
+        action="store_true",
+        help="for choosing settings: another seed of the rig, and no clip of any test.csv",
+    )
     args = parser.parse_args()
     torch.set_num_threads(1)
+    chosen = [
+        sets.rig(args.cache, args.tuning) if n == "rig" else sets.rotated(args.data, n, args.tuning)
+        for n in args.sets
+        if n == "rig" or (args.data and (args.data / n).is_dir())
+    ]
     for name in args.tables:
-        cells = Cells(args.cache / name)
-        TABLES[name](args.data, cells)
-        print(f"\n{name}\n\n{cells.table()}")
+        start = time.process_time()
+        TABLES[name](chosen, args.cache, args.every_camera)
+        print(f"\n{name} took {time.process_time() - start:.0f} s of one core.")

@@ -1,149 +1,198 @@
-"""New cameras for a frozen DINOv2-small that runs frame by frame.
+"""New cameras for the default recipe, a frozen DINOv2-small, with no gradient steps."""
 
-Its prompts are not tuned, so each clip's features are computed once, with the joint prompt, and
-`train_frozen` and `adapt` run on those.
-"""
-
-import copy
 import random
+from dataclasses import dataclass
 
 import torch
-from cells import group_of, rows_of, subset
-from fine_tuned import RUNTIME
-from safetensors.torch import load_file, save_file
+from tables import Results, print_table
 
-from pov_prompts import adapt, suggest_labels, train_frozen
-from pov_prompts.method.corrections import MAX_INPUTS
-from pov_prompts.method.pooling import folded
-from pov_prompts.model.prompted import Reading
+from pov_prompts import adapt, evaluate, suggest_labels
+from pov_prompts.data.manifest import Manifest
+from pov_prompts.method.motion import emphasis
+from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import TrainSettings
-from pov_prompts.runs.train import start_run
-from pov_prompts.training.inference import infer
+from pov_prompts.runs.train import train
+from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.ridge import Ridge, Standardised
+from pov_prompts.training.runtime import Runtime
 
-ROWS, WIDTH = 15, 384
-SIZES = {"robocasa": None, "ixmas": "112x84"}
-CHANGES = {
-    "robocasa": {"wrist": ["left", "right"], "right": ["left"]},
-    "ixmas": {"cam4": ["cam0", "cam1", "cam2"], "cam3": ["cam0", "cam1", "cam2"]},
-}
+RUNTIME = Runtime(device="cpu")
+START, RIVAL, NEW = "no footage", ": ridge", "new"
+MAIN = ["rig", "rig head", "droid wrist", "ixmas cam3", "ixmas cam4", "robocasa wrist"]
 
 
-def settings_for(name, **changes):
-    return TrainSettings(
-        backbone="facebook/dinov2-small", stage="views", size=SIZES[name], **changes
-    )
+def of(rows, *views):
+    return [row for row in rows if row.view in views]
 
 
-def folds(name):
-    """The people or takes to train on, to adapt on and to score."""
-    if name == "robocasa":
-        orders = ([(first + i) % 7 for i in range(7)] for first in range(7))
-        return [(order[:4], order[4:], [7, 8, 9]) for order in orders]
-    orders = [[(scored + i) % 7 for i in range(7)] for scored in range(3)]
-    return [
-        ([g for g in o[1:] if g not in o[k : k + 2]], o[k : k + 2], o[:1])
-        for o in orders
-        for k in (1, 3, 5)
-    ]
+def columns_of(data, view):
+    """The rig's cameras are also pooled."""
+    return [f"{data.name} {view}", *["rig"] * (data.name == "rig")]
 
 
-def features_of(name, rows, sources, folder):
-    file = folder / f"{name}.safetensors"
-    if not file.exists():
-        run = start_run(subset(rows, sources, range(10)), settings_for(name))
-        clips = run.clips(rows, cache_bytes=0)
-        save_file({"features": infer(run.model, clips, [None] * len(rows), RUNTIME).features}, file)
-    return load_file(file)["features"]
+def trained(data, fold, cache, **settings):
+    source = Manifest("rows", of(fold[0], *data.sources))
+    return train(source, TrainSettings(**settings), RUNTIME, cache=cache / "features")
 
 
-def on_features(model):
-    """A copy of the model that takes features in place of clips. It shares the frozen weights."""
-    model = copy.deepcopy(model, {id(model.backbone.image_model): model.backbone.image_model})
-
-    def read(features, view=None, *, describe=False):
-        descriptors = folded(features.unflatten(1, (ROWS, -1)), MAX_INPUTS)
-        return model.correct(Reading(features, model.backbone.head(features), descriptors), view)
-
-    model.read = read
-    return model
+def hits_of(run, rows, view=None):
+    labels = [row.label for row in rows]
+    return evaluate(run.model, run.inputs(rows), labels, view, precision="auto").hits.tolist()
 
 
-def probe(features, shares, queries):
-    """The rival: ridge regression on the last layer that is read, averaged over the picture."""
-    features, queries = (
-        x.unflatten(1, (ROWS, -1))[:, :3, -WIDTH:].flatten(1) for x in (features, queries)
-    )
-    inputs = Standardised(features)
-    ridge = Ridge(inputs.gram, shares)
-    return torch.nn.functional.linear(queries, *inputs.linear(ridge.coefficients)) + ridge.intercept
+def half_of(classes):
+    return set(random.Random(0).sample(classes, len(classes) // 2))
 
 
-def fold(blank, rows, features, view, sources, groups, seed):
-    """Each row of the table, as a top-1 share."""
-    labels = torch.tensor([blank.classes.index(row.label) for row in rows])
-    count, draw = len(blank.classes), random.Random(seed)
+@dataclass
+class Camera:
+    """A new camera's footage in one fold. `teachers` has the sources' rows of the same moments."""
 
-    def pick(views, part):
-        return [
-            i for i, row in enumerate(rows) if row.view in views and group_of(row) in groups[part]
-        ]
+    run: Run
+    rows: list
+    teachers: dict
+    test: list
 
-    def score(outputs, indices):
-        return (outputs.argmax(1) == labels[indices]).float().mean().item()
+    @classmethod
+    def of(cls, run, data, fold, view):
+        teachers = {source: of(fold[1], source) for source in data.sources}
+        return cls(run, of(fold[1], view), teachers, of(fold[2], view))
 
-    base, known, new, test = on_features(blank), pick(sources, 0), pick([view], 1), pick([view], 2)
-    train_frozen(
-        base,
-        features[known],
-        labels[known],
-        [rows[i].view for i in known],
-        events=[rows[i].event for i in known],
-    )
-    clips, truth, familiar = features[new], labels[new], pick(sources, 2)
-    teachers = {source: features[pick([source], 1)] for source in sources}
+    def adapt(self, kept, paired=(), labelled=(), grouped=True, **options):
+        """`kept` and `paired` index the footage; `labelled` indexes `kept`."""
+        run, rows = self.run, [self.rows[i] for i in kept]
+        if NEW in run.model.views:
+            run.model.drop_view(NEW)
+        teachers = {
+            view: run.inputs([theirs[i] for i in paired])
+            for view, theirs in self.teachers.items()
+            if paired
+        }
+        return adapt(
+            run.model,
+            NEW,
+            run.inputs(rows),
+            teachers=teachers,
+            labels={i: rows[i].label for i in labelled},
+            groups=[row.recording or row.event for row in rows] if grouped else None,
+            precision="auto",
+            **{"refine": False} | options,
+        )
 
-    every = slice(None)
-
-    def adapted(kept=every, paired=None, asked=()):
-        model = on_features(base)
-        given = {} if paired is None else {name: x[paired] for name, x in teachers.items()}
-        adapt(model, "new", clips[kept], teachers=given, labels={i: truth[i] for i in asked})
-        return score(model.read(features[test], "new").outputs, test)
-
-    suggested = suggest_labels(base, clips, count)
-    some = torch.isin(truth, torch.tensor(draw.sample(range(count), count // 4)))
-    exact = torch.eye(count)[labels[known]]
-    said = sum(base.read(x).outputs.softmax(1) for x in teachers.values())
-    return {
-        "source cameras: linear probe": score(
-            probe(features[known], exact, features[familiar]), familiar
-        ),
-        "source cameras": score(base.read(features[familiar]).outputs, familiar),
-        "no footage: linear probe": score(probe(features[known], exact, features[test]), test),
-        "no footage": score(base.read(features[test]).outputs, test),
-        "unlabelled": adapted(),
-        "synchronised: linear probe": score(probe(clips, said, features[test]), test),
-        "synchronised": adapted(paired=every),
-        "as many random labels as classes": adapted(asked=draw.sample(range(len(new)), count)),
-        "as many suggested labels": adapted(asked=suggested),
-        "synchronised, and those labels": adapted(paired=every, asked=suggested),
-        "all labels": adapted(asked=range(len(new))),
-        "synchronised, a quarter of the classes": adapted(some, some),
-        "unlabelled, a quarter of the classes": adapted(some),
-        "wrongly paired": adapted(paired=draw.sample(range(len(new)), len(new))),
-    }
+    def hits(self):
+        return hits_of(self.run, self.test, NEW)
 
 
-def frozen(data, cells):
-    for name, changes in CHANGES.items():
-        rows = rows_of(data, name)
-        for view, sources in changes.items():
-            features = features_of(name, rows, sources, cells.folder)
-            blank = start_run(subset(rows, sources, range(10)), settings_for(name)).model
-            for seed, groups in enumerate(folds(name)):
-                scores, _ = cells.kept(
-                    [view, seed], fold, blank, rows, features, view, sources, groups, seed
-                )
-                for row, share in scores.items():
-                    cells.add(row, view, share)
+def reading(run, rows):
+    return read(run.model, Chosen(run.inputs(rows), range(len(rows))), None, RUNTIME)
+
+
+def rival(run, features, targets, queries, test):
+    """Plain ridge regression on the classifier's whole descriptor, with motion weighted alike."""
+    inputs = Standardised(features, emphasis(features.shape[1], True))
+    ridge = Ridge(inputs.gram, targets)
+    weight, bias = inputs.linear(ridge.coefficients)
+    guesses = (queries @ weight.T + bias + ridge.intercept).argmax(1).tolist()
+    return [run.classes[guess] == row.label for guess, row in zip(guesses, test, strict=True)]
+
+
+def one_hot(run, rows):
+    return torch.eye(len(run.classes))[[run.classes.index(row.label) for row in rows]]
+
+
+def mixes(rows, classes):
+    """For each lopsided mix of classes, the indices of `rows` that have about that mix."""
+    order = random.Random(0).sample(classes, len(classes))
+    members = [[i for i, row in enumerate(rows) if row.label == name] for name in order]
+    others = [i for group in members[1:] for i in group[:1]]
+    tail = [i for k, group in enumerate(members, 1) for i in group[: max(1, 2 * len(group) // k)]]
+    background = (members[0] * 6 * len(others))[: 6 * len(others)]
+    return {"one class": members[0], "a long tail": tail, "85% background": background + others}
+
+
+def measure(camera, columns, results):
+    run, rows, test = camera.run, camera.rows, camera.test
+    every, half = range(len(rows)), half_of(run.classes)
+    own, queries = (reading(run, part).features for part in (rows, test))
+    said = sum(reading(run, t).outputs.softmax(1) for t in camera.teachers.values())
+    said /= len(camera.teachers)
+
+    def record(name, hits, only=None):
+        places = range(len(test)) if only is None else only
+        results.add(name, columns, [test[i] for i in places], [hits[i] for i in places])
+
+    def ridge(kept, targets):
+        return rival(run, own[kept], targets[kept], queries, test)
+
+    record(START, hits_of(run, test))
+    suggested = suggest_labels(run.model, run.inputs(rows), len(run.classes), runtime=RUNTIME)
+    filmed, truth = [i for i in every if rows[i].label in half], one_hot(run, rows)
+    guessed = reading(run, rows).outputs.softmax(1)
+    for name, arguments, other in [
+        ("unlabelled", (every,), ridge(every, guessed)),
+        ("synchronised", (every, every), ridge(every, said)),
+        ("half synchronised", (filmed, filmed), ridge(filmed, said)),
+        ("suggested labels", (every, (), suggested), ridge(suggested, truth)),
+        ("all labels", (every, (), every), ridge(every, truth)),
+    ]:
+        camera.adapt(*arguments)
+        for suffix, hits in (("", camera.hits()), (RIVAL, other)):
+            if name != "half synchronised":
+                record(name + suffix, hits)
+                continue
+            for part, is_filmed in (("filmed", True), ("unfilmed", False)):
+                places = [i for i, row in enumerate(test) if (row.label in half) == is_filmed]
+                record(f"{name}: {part}{suffix}", hits, places)
+
+    wrong = random.Random(0).sample(every, len(rows))
+    camera.adapt(every, wrong)
+    record("wrong pairs", camera.hits())
+    camera.adapt(*([i for i in order for _ in range(3)] for order in (every, wrong)), grouped=False)
+    record("wrong pairs, overlapping windows", camera.hits())
+    for name, kept in mixes(rows, run.classes).items():
+        for evidence, paired in (("unlabelled", ()), ("synchronised", kept)):
+            if kept:
+                camera.adapt(kept, paired)
+                hits = camera.hits()
+                record(f"{name}, {evidence}", hits)
+                record(f"{name}, {evidence}: own mix", hits, mixes(test, run.classes)[name])
+
+
+def frozen(sets, cache, everything=False):
+    results = Results()
+    for data in sets:
+        for fold in data.folds:
+            run = trained(data, fold, cache)
+            known, familiar = (of(fold[part], *data.sources) for part in (0, 2))
+            features, targets = reading(run, known).features, one_hot(run, known)
+            columns = [c for view in data.cameras for c in columns_of(data, view)]
+            results.add("source cameras", columns, familiar, hits_of(run, familiar))
+            for name, rows, own in [
+                ("source cameras", familiar, columns),
+                *((START, of(fold[2], view), columns_of(data, view)) for view in data.cameras),
+            ]:
+                hits = rival(run, features, targets, reading(run, rows).features, rows)
+                results.add(name + RIVAL, own, rows, hits)
+            for view in data.cameras:
+                measure(Camera.of(run, data, fold, view), columns_of(data, view), results)
+    report(results, results.columns(None if everything else MAIN))
+
+
+def report(results, columns):
+    names = [name for name in dict.fromkeys(row for row, _ in results.hits) if RIVAL not in name]
+    useful = [name for name in names if any((name + RIVAL, c) in results.hits for c in columns)]
+
+    def table(title, rows, cell):
+        print_table(title, columns, [[row, *(cell(row, c) for c in columns)] for row in rows])
+
+    def gained(row, column):
+        gain = "" if row in (START, "source cameras") else results.gain(row, START, column)
+        return ", ".join(filter(None, (results.top1(row, column), gain)))
+
+    def against(row, column):
+        return f"{results.top1(row + RIVAL, column)}, {results.gain(row, row + RIVAL, column)}"
+
+    table("Top-1, and its gain over no footage", useful, gained)
+    table("Ridge regression's top-1, and our gain over it", useful, against)
+    harmful = [name for name in names if name not in useful]
+    table("Harmful footage: the change in top-1", harmful, lambda r, c: results.gain(r, START, c))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.data.video.opening import open_video
+from pov_prompts.data.video.releases import ONE_THREAD
 
 
 @cache
@@ -58,7 +59,7 @@ def write(path: Path, frames: Sequence[np.ndarray], fps: int) -> None:
         scaler = av.video.reformatter.VideoReformatter()
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            container.mux(stream.encode(scaler.reformat(frame, format="yuv420p", threads=1)))
+            container.mux(stream.encode(scaler.reformat(frame, format="yuv420p", **ONE_THREAD)))
         container.mux(stream.encode())
 
 

@@ -139,7 +139,7 @@ def epoch(folder: Path, device: torch.device) -> Measured:
         labels = label_ids(source.rows, run.classes)
         objective = LearnActions(run.model, labels, settings.label_smoothing, True)
         clips = run.clips(source.rows, augmentation=run.augmentation(settings))
-        fit(objective, clips, Schedule(1, settings.batch_size, 2e-4), Runtime(device=device))
+        fit(objective, clips, Schedule(1, 16, 2e-4), Runtime(device=device))
 
     return seconds(plain) / seconds(ours), partial(by_operator, ours)
 

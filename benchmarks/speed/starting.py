@@ -50,7 +50,7 @@ def quiet_check(path: Path) -> None:
 def start_training(path: Path) -> None:
     settings = TrainSettings(backbone="mvit-tiny")
     source = source_rows(read_manifest(path), settings)
-    identity(settings.job(), source.rows, Runtime(device="cpu"), settings.backbone)
+    identity(settings.job(), source.rows, Runtime(device="cpu"), settings.backbone_name)
     start_run(source, settings).clips(source.rows)
 
 
