@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from pov_prompts import load_pretrained
-from pov_prompts.adaptation import published
 from pov_prompts.adaptation.methods import PUBLISHED
+from pov_prompts.adaptation.published import finetune, infomax
 from pov_prompts.data.manifest import read_manifest, write_manifest
 from pov_prompts.runs.adapt import plan_adaptation
 from pov_prompts.runs.run import Run
@@ -37,8 +37,7 @@ def test_each_method_adds_a_view_and_trains_only_its_own_parameters(
     method, tiny_run, tiny_data, tmp_path
 ):
     files, shots = contents(tiny_run), ["--shots", 1] * (method == "finetune")
-    rate = ["--learning-rate", 1e-3] * (method == "unlabelled")  # Even if the model copes already.
-    options = ["--method", method, "--epochs", 2, *shots, *rate]
+    options = ["--method", method, "--epochs", 2, *shots]
     adapt(tiny_run, tiny_data / "train.csv", tmp_path, *options)
     before, after = load_pretrained(tiny_run), load_pretrained(tmp_path)
     assert contents(tiny_run) == files and after.views == ["a", "b", "c"]
@@ -89,10 +88,11 @@ def test_suggested_clips_are_labelled_and_adapted_on_again_and_reported(tiny_run
 
     options = ["--view", "c", "--labels", "--json", "--out"]
     first = cli("adapt", tiny_run, clips, answer(asked, asked), *options, tmp_path / "first").json
-    assert (first["clips"], first["labelled"], first["applied"]) == (8, 2, True)
+    assert (first["clips"], first["labelled"], first["applied"]) == (8, 2, False)
+    assert "it is confident" in first["reason"]
     every = answer(clips, tmp_path / "all.csv")
     again = cli("adapt", tmp_path / "first", every, *options, tmp_path / "again").json
-    assert [again[key] for key in ("labelled", "replaced", "before", "after")] == [8, True, 0, 1]
+    assert [again[key] for key in ("labelled", "replaced", "before", "after")] == [8, False, 0, 1]
     cli("report", tmp_path / "again", every, "--out", tmp_path / "page.html")
     assert ">c</th><td>0.0</td><td>100.0</td><td>+100.0</td>" in (tmp_path / "page.html").read_text(
         "utf-8"
@@ -117,13 +117,16 @@ def test_synchronised_cameras_teach_one_that_swaps_the_classes(tiny_run, tiny_da
     assert "0% before and 100% after" in said and "taught by a, b" in said
     scores = cli("evaluate", tmp_path / "new", tmp_path / "test.csv", "--json").json["views"]
     assert (scores["c"]["unprompted"]["top1"], scores["c"]["action"]["top1"]) == (0, 1)
-    assert scores["c"]["before"]["top1"] == 0 and scores["c"]["trained"] == ["a linear head"]
+    assert scores["c"]["before"]["top1"] == 0 and scores["c"]["trained"] == [
+        "a feature alignment",
+        "a linear head",
+    ]
     assert scores["c"]["seen"] and scores["a"]["action"]["top1"] == 1
 
 
 def test_a_collapse_is_caught_and_undone(tiny_run, tiny_data, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        published.InfoMax,
+        infomax.Objective,
         "loss",
         lambda self, features, logits, index: -logits.log_softmax(1)[:, 0].mean(),
     )
@@ -150,7 +153,7 @@ def test_clips_are_mirrored_only_if_asked_and_the_adapter_remembers(flip, tiny_d
     [
         (["--view", "A"], "already has the view"),
         (["--view", "z"], "no view 'z'"),
-        (["--method", "tent", "--shots", 2], "need each other"),
+        (["--method", "tent", "--shots", 2], "reads no labels"),
         (["--method", "magic"], "'auto', 'unlabelled'"),
     ],
 )
@@ -166,8 +169,8 @@ def test_the_starting_run_cannot_be_the_output(tiny_run, tiny_data, tmp_path):
 
 
 def test_compare_fills_its_table_and_keeps_finished_seeds(tiny_data, tmp_path, monkeypatch):
-    quick = replace(PUBLISHED["finetune"].budget, fewest=1, most=1)
-    monkeypatch.setitem(PUBLISHED, "finetune", replace(PUBLISHED["finetune"], budget=quick))
+    quick = replace(finetune.Objective.budget, fewest=1, most=1)
+    monkeypatch.setattr(finetune.Objective, "budget", quick)
     command = [
         "compare",
         tiny_data / "train.csv",

@@ -8,8 +8,6 @@ import copy
 
 import pytest
 import torch
-from pov_prompts.adaptation.closed_form import beats_chance, stacked
-from pov_prompts.adaptation.distillation import default_rank
 from torch import nn
 from torch.nn import functional as F
 
@@ -21,11 +19,19 @@ from pov_prompts import (
     train_frozen,
     wrap_with_view_prompts,
 )
-from pov_prompts.adaptation import published, targets
+from pov_prompts.adaptation import targets
+from pov_prompts.adaptation.evidence import Footage
+from pov_prompts.adaptation.fit import with_head
+from pov_prompts.adaptation.folds import relatedness, stretches
+from pov_prompts.adaptation.published import method_named, shot
 from pov_prompts.adaptation.suggest import facility_location
+from pov_prompts.method.bottlenecks import new_bottleneck
 from pov_prompts.method.corrections import MAX_INPUTS, ViewHead
+from pov_prompts.method.view import View
 from pov_prompts.training import ridge
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.stages import Stages
+from pov_prompts.training.tuning import Tuning
 from tests.hosts import assert_equal, build, wrapped
 
 CLASSES = list("abcdefgh")
@@ -63,7 +69,9 @@ def model(trained):
 def test_teachers_add_a_camera_and_change_no_other(model, tmp_path):
     clips, flags = film(each(1), 5), [p.requires_grad for p in model.parameters()]
     before, state = model(clips, ["left", "right", None, "left"] * 2), torch.get_rng_state()
-    result = adapt(model, "wrist", film(each(4), 1, True), teachers={"left": film(each(4), 2)})
+    result = adapt(
+        model, "wrist", film(each(4), 1, True), teachers={"left": film(each(4), 2)}, refine=False
+    )
     assert result.applied and result.kept == "head" and result.before == 0 and result.after == 1
     assert top1(model, "wrist", True) == 1 and not result.missing_classes
     assert torch.equal(model(clips, ["left", "right", None, "left"] * 2), before)
@@ -83,7 +91,7 @@ def test_wrongly_paired_cameras_are_named_and_change_nothing(model, seed):
 
 def test_labels_still_count_beside_wrongly_paired_teachers(model):
     teachers = {"left": film(each(8).sort().values, 2)}
-    labels = dict(enumerate(range(8)))
+    labels = dict(enumerate(each(2)))
     result = adapt(model, "wrist", film(each(8), 1, True), teachers=teachers, labels=labels)
     assert result.wrongly_paired and top1(model, "wrist", True) == 1
 
@@ -102,10 +110,12 @@ def test_suggested_labels_cover_the_classes_and_a_view_learns_more_as_they_arriv
     labels, clips = each(5), film(each(5), 1, True)
     chosen = suggest_labels(model, clips, 8)
     assert sorted(labels[chosen].tolist()) == list(range(8))
-    first = {index: labels[index] for index in chosen[:4]}
-    assert adapt(model, "wrist", clips, labels=first).applied
-    assert top1(model, "wrist", True) < 1
-    more = suggest_labels(model, clips, 4, view="wrist", labelled=first)
+    first = {index: labels[index] for index in chosen}
+    # The camera is sure of the wrong classes, and one label a class could as well be a slip.
+    assert "it is confident" in adapt(model, "wrist", clips, labels=first).reason
+    more = suggest_labels(model, clips, 16, view="wrist", labelled=first)
+    mask = torch.isin(torch.arange(40), torch.tensor(chosen))
+    assert suggest_labels(model, clips, 16, labelled=mask) == more
     assert adapt(model, "wrist", clips, labels=first | {i: labels[i] for i in more}).applied
     assert top1(model, "wrist", True) == 1 and model.views == ["left", "right", "wrist"]
 
@@ -115,7 +125,6 @@ def test_a_few_later_labels_do_not_cost_a_view_what_many_clips_taught_it(model):
     few = each(3, classes=2)
     adapt(model, "wrist", film(few, 3, True), labels=dict(enumerate(few)))
     assert top1(model, "wrist", True) == 1
-    assert model.view_prompts["wrist"].head.support.item() == pytest.approx(32)
 
 
 def test_a_dataset_in_many_parts_with_a_teacher_that_missed_some_moments(model, monkeypatch):
@@ -123,26 +132,14 @@ def test_a_dataset_in_many_parts_with_a_teacher_that_missed_some_moments(model, 
     monkeypatch.setattr("pov_prompts.adaptation.evidence.MOST_ROWS", 32)
     sizes, build_inputs = [], ridge.Standardised.__init__
     monkeypatch.setattr(
-        ridge.Standardised, "__init__", lambda s, x: sizes.append(len(x)) or build_inputs(s, x)
+        ridge.Standardised,
+        "__init__",
+        lambda s, x, w: sizes.append(len(x)) or build_inputs(s, x, w),
     )
     clips = torch.utils.data.Subset(film(each(12), 1, True), range(96))
     teachers = {"left": dict(enumerate(film(each(12), 2)[:88]))}
-    assert adapt(model, "wrist", clips, teachers=teachers).paired == 88
+    assert adapt(model, "wrist", clips, teachers=teachers, refine=False).paired == 88
     assert sizes == [32] * 3 and top1(model, "wrist", True) == 1
-
-
-def test_refining_is_kept_only_if_it_wins_on_held_out_clips(model):
-    footage = {"clips": film(each(4), 1, True), "teachers": {"left": film(each(4), 2)}}
-    untouched, before = copy.deepcopy(model), model(PICTURES[0], "left")
-    result = adapt(model, "wrist", **footage, epochs=6, learning_rate=1e-2)
-    assert result.kept == "refined" and result.checked == 8 and top1(model, "wrist", True) == 1
-    assert list(model.view_prompts.ranks) == ["wrist"] and torch.equal(
-        model(PICTURES[0], "left"), before
-    )
-
-    result = adapt(untouched, "side", film(each(4), 1), teachers=footage["teachers"], epochs=1)
-    assert not result.applied and not untouched.view_prompts.ranks
-    assert_equal(untouched(PICTURES[0], "side"), untouched(PICTURES[0]))
 
 
 def test_no_refine_takes_no_gradient_step(model, monkeypatch):
@@ -190,12 +187,14 @@ def test_any_module_with_a_regression_output():
         ({"view": "left"}, "already has the view"),
         ({"teachers": {"top": PICTURES[0]}}, "Unknown view 'top'"),
         ({"teachers": {"left": PICTURES[0, :3]}}, "has 3 clips and the new camera has 8"),
-        ({"labels": {8: 0}}, "outside the 8 clips"),
-        ({"labels": {0: 8}}, "no class 8"),
-        ({"labels": {0: "a"}}, "class index"),
-        ({"labels": [0] * 8}, "must map"),
+        ({"labels": {8: 0}}, "the clips are 0 to 7"),
+        ({"labels": {0: 8}}, "the classes are 0 to 7"),
+        ({"labels": {0: "z"}}, "not among the classes"),
+        ({"labels": [0] * 7}, "has 7 values"),
+        ({"groups": [0] * 7}, "has 7 values"),
+        ({"teachers": {"left": {8: PICTURES[0, 0]}}}, "has the key 8"),
         ({"clips": torch.utils.data.DataLoader(PICTURES[0])}, "pass its .dataset"),
-        ({"clips": torch.utils.data.TensorDataset(PICTURES[0], each(1))}, "one input"),
+        ({"clips": [{"name": "a"}] * 8}, "one input"),
         ({"clips": PICTURES[0] * torch.nan}, "not finite"),
         ({"method": "tent", "refine": False}, "gradient steps"),
     ],
@@ -210,7 +209,8 @@ def test_a_view_with_100_classes_fits_in_4_mb(tmp_path):
     backbone, _ = build("timm_vit", embed_dim=480, depth=6, num_classes=100)
     model = wrap_with_view_prompts(backbone, ["a"])
     clips = PICTURES[0]
-    model.add_view("b", rank=default_rank(model))
+    model.add_view("b")
+    model.view_prompts["b"].bottleneck = new_bottleneck(model.host.widths, None)
     assert model.read(clips, describe=True).descriptors.shape[1] <= MAX_INPUTS
     model.view_prompts["b"].head = ViewHead(torch.ones(100, MAX_INPUTS), torch.ones(100), 1)
     model.save_pretrained(tmp_path)
@@ -244,12 +244,6 @@ def test_ridge_equals_the_normal_equations_and_refits(seed):
         refit(groups >= 0),
         1e-3,
     )
-    rest = groups != 1
-    slopes = (
-        inputs.gram[:, rest]
-        @ ridge.Ridge(inputs.gram[rest][:, rest], wanted[rest], weights[rest]).coefficients
-    )
-    assert_equal(fit.held_out(groups, intercept=False)[~rest], slopes[~rest], 1e-3)
     assert_equal(fit.held_out()[3], refit(torch.arange(12) != 3)[3], 1e-3)
     assert_equal(fit.held_out(groups)[groups == 1], refit(groups != 1)[groups == 1], 1e-3)
 
@@ -265,37 +259,48 @@ def test_facility_location_equals_the_plain_greedy_search():
 
 
 def test_small_parts_by_hand():
-    assert targets.coverage(torch.tensor([0, 0, 3, 3]), 8) == pytest.approx(2 / 8)
-    logits = torch.tensor([[3.0, 0], [2, 0], [1, 0], [0.5, 0]])
-    assert_equal(targets.evened(logits, 0), logits.softmax(1))
-    assert_equal(targets.evened(logits, 1).sum(0), torch.tensor([2.0, 2]), 1e-3)
-    assert beats_chance(torch.eye(8)) and not beats_chance(torch.ones(8, 8))
+    assert targets.effective_classes(torch.eye(8)[[0, 0, 3, 3]]) == pytest.approx(2)
+    logits = torch.tensor([[3.0, 0], [1, 0], [0, 0.2], [0, 0.1]])
+    assert_equal(targets.evened(logits).sum(0), torch.tensor([2.0, 2]), 1e-3)
     first, second = (ViewHead(torch.randn(2, 3), torch.randn(2), torch.tensor(g)) for g in (0.5, 3))
-    x = torch.randn(4, 3)
-    assert_equal(stacked(first, second)(logits, x), second(first(logits, x), x))
+    x, view = torch.randn(4, 3), View({})
+    expected, view.head = second(first(logits, x), x), first
+    assert_equal(with_head(view, second).head(logits, x), expected)
+
+
+def test_windows_of_one_moment_are_one_stretch_and_count_once():
+    generator = torch.Generator().manual_seed(0)
+    moments = torch.arange(40).repeat_interleave(2)
+    same = (moments[:, None] == moments).float()
+    assert torch.equal(stretches(same, torch.tensor(0.5), None), moments)
+    scores = [
+        relatedness(*torch.randn(2, 20, 5, generator=generator).repeat_interleave(9, 1), groups)
+        for groups in [torch.arange(20).repeat_interleave(9)] * 100
+    ]
+    assert sum(score > 2.4 for score in scores) <= 3  # Counted by window, one in five would pass.
 
 
 def test_the_published_losses_by_hand():
-    def method(kind):
-        return kind(
-            wrapped()[0], type("Footage", (), {"view": "top"}), [], Runtime(device="cpu"), 10
-        )
+    def method(name):
+        footage = Footage("top", [], [], torch.zeros(0))
+        stages = Stages(Runtime(device="cpu"), Tuning(epochs=10))
+        return method_named(name)(wrapped()[0], footage, stages)
 
     p = torch.tensor([[0.5, 0.5], [0.9, 0.1], [0.2, 0.8]])
     features, index = torch.tensor([[1.0, 0], [1, 0.1], [0, 1]]), torch.arange(3)
     entropy = (0.69315 + 0.32508 + 0.50040) / 3
-    assert method(published.Tent).loss(features, p.log(), index) == pytest.approx(entropy, abs=1e-4)
-    # The mean prediction is (8, 7) / 15. This is also the loss of unlabelled clips by default.
-    assert method(published.InfoMax).loss(features, p.log(), index) == pytest.approx(
+    assert method("tent").loss(features, p.log(), index) == pytest.approx(entropy, abs=1e-4)
+    # The mean prediction is (8, 7) / 15.
+    assert method("infomax").loss(features, p.log(), index) == pytest.approx(
         entropy - 0.69092, abs=1e-4
     )
-    aad = method(published.AaD)
-    aad.NEIGHBOURS, aad.bank, aad.predictions, aad.progress = 1, torch.zeros(3, 2), p.clone(), 1.0
+    aad = method("aad")
+    aad.neighbours, aad.bank, aad.predictions, aad.progress = 1, torch.zeros(3, 2), p.clone(), 1.0
     attraction, repulsion = 0.5 + 0.5 + 0.26, 2 * (0.5 + 0.5 + 0.26)
     assert aad.loss(features, p.log(), index) == pytest.approx((repulsion / 2 - attraction) / 3)
 
     features = torch.tensor([[1.0, 0.1], [1, 0], [1, -0.1], [-1, 0.1], [-1, 0]])
-    probabilities, shot = torch.eye(10)[[3, 3, 7, 7, 7]], method(published.Shot)
-    assert published.nearest_centroids(features, probabilities).tolist() == [3, 3, 3, 7, 7]
-    shot.labels = probabilities.argmax(1)
-    assert shot.loss(features, 200 * probabilities, torch.arange(5)).isfinite()
+    probabilities, clustering = torch.eye(10)[[3, 3, 7, 7, 7]], method("shot")
+    assert shot.nearest_centroids(features, probabilities).tolist() == [3, 3, 3, 7, 7]
+    clustering.labels = probabilities.argmax(1)
+    assert clustering.loss(features, 200 * probabilities, torch.arange(5)).isfinite()

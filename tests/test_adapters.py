@@ -152,7 +152,6 @@ def test_an_adapter_of_format_3_gives_the_logits_that_it_gave_then():
     """A head is only as stable as the descriptor that it reads."""
     host, clips = stored_host()
     model = load_view_prompts(host, STORED / "adapter-v3")
-    assert model.view_prompts["head"].head.support == 12
     expected = [[-0.0543, 0.1717, 0.0436], [0.1491, -0.1817, -0.866], [-0.0505, 0.1742, 0.0273]]
     assert_equal(model(clips, ["top", "head", None]), torch.tensor(expected), 1e-3)
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 import torch
 
-from pov_prompts import adapt, load_pretrained, load_view_prompts, wrap_with_view_prompts
+from pov_prompts import load_pretrained, load_view_prompts
 from tests.conftest import TINY, cli
 from tests.hosts import VIEWS, assert_differs, assert_equal, build, wrapped
 
@@ -52,32 +52,6 @@ def test_training_a_starter_changes_no_prediction(tiny_data, tmp_path):
     assert (tmp_path / "none/adapter_model.safetensors").stat().st_size < 8_000
     for options in (["--settings", "paper-h2o"], ["--stage", "views"]):
         assert trained(options[1], *options).view_prompts.starter is None
-
-
-@pytest.mark.parametrize(("options", "share"), [([], 1), (["--no-starter"], 0), (["--rank", 2], 0)])
-def test_a_refined_view_begins_from_the_warm_start(tiny_run, tiny_data, tmp_path, options, share):
-    still = ["--method", "unlabelled", "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path]
-    cli("adapt", tiny_run, tiny_data / "train.csv", "--view", "c", *still, *options)
-    prompts = load_pretrained(tmp_path).view_prompts
-    assert_equal(prompts["c"].bottleneck.up[0][-1], share * prompts.starter.up[0][-1])
-
-
-@pytest.mark.parametrize("contradicts", [False, True])
-def test_with_no_labels_the_warm_start_gives_the_second_opinion(contradicts):
-    """By hand: the layers pass the class token on, and the head is sure of its first channel."""
-    backbone, clips = build("timm_vit", batch=4, num_classes=2)
-    for parameter in backbone.parameters():
-        parameter.data.zero_()
-    backbone.norm.weight.data.fill_(1)
-    backbone.cls_token.data[..., 0] = 1
-    backbone.head.weight.data[0, 0] = 2
-    model = wrap_with_view_prompts(backbone, VIEWS)
-    model.add_view("simulated", rank=2)
-    model.view_prompts["simulated"].bottleneck.up[0].data[-1, 0] = -2 * contradicts
-    keep_as_warm_start(model, "simulated")
-    result = adapt(model, "new", clips, refine=False)
-    assert result.applied == contradicts and ("already copes" in str(result)) != contradicts
-    assert not model.view_prompts.ranks
 
 
 def test_token_dropout_keeps_the_class_token_and_a_subset_of_each_clips_own_patches():

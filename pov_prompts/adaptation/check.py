@@ -8,21 +8,22 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from pov_prompts.adaptation.evidence import Evidence
-from pov_prompts.adaptation.targets import effective_classes, first_targets
+from pov_prompts.adaptation.folds import relatedness, stretches, z_score
+from pov_prompts.adaptation.targets import centred, effective_classes, first_targets
 from pov_prompts.method.view import View
 from pov_prompts.training.items import UNLABELLED
+from pov_prompts.training.ridge import best_scale
 
-SIGNIFICANT = 2.3
+SIGNIFICANT = 2.4
 """The z-score at which outputs and targets count as related. Chance reaches it once in 100."""
 
-TOLERANCE = 0.01
-"""How much top-1 the classes that the footage lacks may cost, on an even mix of all classes."""
+TOLERANCE = 0.02
+"""A loss of top-1 that is too small to tell from none."""
 
-CONTRADICTION = 0.35
-"""Targets contradict a view that matches this much less of them than its confidence promises."""
+CONTRADICTION = 0.25
+"""Targets contradict a view whose confidence is this far above twice its agreement with them."""
 
 
 @dataclass
@@ -32,37 +33,11 @@ class Candidate:
     Attributes:
         held_out: `[N, K]`, its outputs where the fit left out the clip's fold.
         unfilmed: `[N, K]`, its outputs where the fit left out the clip's whole class.
-        everywhere: Its outputs for all the evidence's clips.
     """
 
     view: View
     held_out: Tensor
     unfilmed: Tensor
-    everywhere: Tensor
-
-
-def stretches(evidence: Evidence) -> Tensor:
-    """Number the runs of neighbouring clips that may overlap in time.
-
-    A run goes on while neighbours are more alike than nine in ten other pairs, within one take, and
-    for at most an eighth of the footage.
-    """
-    similarities = evidence.inputs.similarities()
-    neighbours, count = similarities.diagonal(1), len(similarities)
-    others = similarities[:: 1 + count // 512].flatten()
-    cuts = neighbours <= others.quantile(0.9)
-    for window in torch.arange(count - 1).split(max(2, count // 16)):
-        if len(window) and not cuts[window].any():
-            cuts[window[neighbours[window].argmin()]] = True
-    if evidence.groups is not None:
-        cuts |= evidence.groups.diff() != 0
-    return F.pad(cuts.cumsum(0), (1, 0))
-
-
-def z_score(values: Tensor, groups: Tensor) -> float:
-    """Of the sum of `values`, where each group's sum is as likely to be positive as negative."""
-    sums = groups.bincount(values.double())
-    return (sums.sum() / sums.norm().clamp_min(1e-30)).item()
 
 
 class Check:
@@ -70,9 +45,11 @@ class Check:
 
     Attributes:
         targets: `[N, K]`, class probabilities, or the outputs to match if not `classify`.
-        takes: `[N]`, numbers that clips share if they may show the same moment or person.
-        folds: The same, but with no stated takes, a class that is one stretch is cut in two.
-        checkable: `[N]`, whether another fold has a clip of the same class to learn from.
+        stretches: `[N]`, numbers the runs of neighbours that are more alike than nine in ten pairs.
+        takes: The stated takes, or else the stretches.
+        folds: The stated takes, or else runs that are more alike than most clips of one class.
+            Unlike stretches, these leave clips to learn from when a data set is sorted by class.
+        checkable: Whether another fold has a clip of the same class.
     """
 
     def __init__(self, evidence: Evidence, current: Tensor, classify: bool) -> None:
@@ -80,13 +57,14 @@ class Check:
         self.everywhere, self.current = current, current[known]
         self.targets = first_targets(evidence) if classify else evidence.teacher_outputs[known]
         self.classes = self.targets.argmax(1) if classify else torch.zeros_like(known)
-        self.stretches = self.takes = self.folds = stretches(evidence)[known]
-        if evidence.groups is not None and len(evidence.groups[known].unique()) > 1:
-            self.takes = self.folds = evidence.groups[known]
-        else:
-            same = (self.classes[:, None] == self.classes).float()
-            is_later = 2 * same.tril(-1).sum(1) >= same.sum(1)
-            self.folds = 2 * self.takes + (is_later & ~self._repeated(self.takes))
+        alike, groups = evidence.inputs.similarities(), evidence.groups
+        usual = alike[:: 1 + len(alike) // 512].quantile(0.9)
+        self.stretches = self.takes = self.folds = stretches(alike, usual, groups)[known]
+        if groups is not None and len(groups[known].unique()) > 1:
+            self.takes = self.folds = groups[known]
+        elif (classmates := (self.classes[:, None] == self.classes).tril(-1)).any():
+            usual = alike[known[:, None], known][classmates].median().clamp_min(usual)
+            self.folds = stretches(alike, usual, groups)[known]
         self.checkable = self._repeated(self.folds)
 
     def _repeated(self, groups: Tensor) -> Tensor:
@@ -103,20 +81,16 @@ class Check:
     def is_real(self) -> bool:
         """Whether the targets are related to the clips more than chance would have it.
 
-        Either the current view or a ridge fit that leaves out the clip's take may show that. A
-        stretch counts once, however many windows it has.
+        Either the current view or a ridge fit that leaves out the clip's take may show that.
         """
         evidence, known = self.evidence, self.evidence.known
         is_taught = (evidence.labels[known] == UNLABELLED).all()
         targets = evidence.teacher_outputs[known] if is_taught else self.targets
-        fitted = evidence.ridge(targets).held_out(self.takes)
-        for outputs in (self.current, fitted):
-            pairs = [one - one.mean(0) for one in (outputs, targets)]
-            if self.classify:  # Adding a constant to a clip's logits changes nothing.
-                pairs = [one - one.mean(1, keepdim=True) for one in pairs]
-            if z_score((pairs[0] * pairs[1]).sum(1), self.stretches) > SIGNIFICANT:
-                return True
-        return False
+        targets = centred(targets) if self.classify else targets
+        return any(
+            relatedness(outputs, targets, self.stretches) > SIGNIFICANT
+            for outputs in (self.current, evidence.ridge(targets).held_out(self.takes))
+        )
 
     @property
     def is_testable(self) -> bool:
@@ -124,56 +98,81 @@ class Check:
         repeated = self._repeated(self.takes).float().mean()
         return bool(repeated > 0.5) and len(self.stretches.unique()) > SIGNIFICANT**2
 
-    def keeps_classes(self, held_out: Tensor, unfilmed: Tensor) -> bool:
-        """Whether rare classes, and those that the footage lacks, would do as well as now."""
-        if not self.classify:
-            return True
-        counts, before = self.classes.bincount(), self.scores(self.current)
-        shares = 1 / (counts[self.classes] * self.targets.shape[1])  # As on an even mix.
-        seen, unseen = (
-            shares @ (self.scores(outputs) - before) for outputs in (held_out, unfilmed)
-        )
-        unseen = unseen * (1 - shares.sum()) / shares.sum()
-        return bool(unseen >= -TOLERANCE and seen + unseen >= -TOLERANCE)
+    @cached_property
+    def confirmed(self) -> Tensor:
+        """`[K]`, the classes that were surely filmed. Wrong targets name others too.
+
+        They are those that the current view or a held-out ridge fit finds nearly as often as it
+        finds any clip's class.
+        """
+        fitted = self.evidence.ridge(self.targets).held_out(self.folds) - self.targets.mean(0)
+        found = torch.maximum(self.scores(self.current), self.scores(fitted))
+        right, counts = (self.classes.bincount(w, self.targets.shape[1]) for w in (found, None))
+        return (right > 1) & (right >= 0.7 * found.mean() * counts)
+
+    def unfilmed_gain(self, unfilmed: Tensor) -> float:
+        """A cautious estimate of the gain on a class that the footage lacks."""
+        counts, before = self.classes.bincount()[self.classes], self.scores(self.current)
+        gains, estimates = self.scores(unfilmed) - before, []
+        # Leaving out a class that fills the footage says little of a class that is missing from it.
+        every = 1 / counts - 1 / len(counts)
+        for shares in filter(Tensor.any, (every, every * self.confirmed[self.classes])):
+            shares = shares / shares.sum()
+            # One more lost clip is added to the standard error, in case there are very few.
+            error = torch.hypot((shares * gains).norm(), shares.max() * before.mean())
+            estimates.append((shares @ gains - error * self.checkable.float().mean()).item())
+        return min(estimates, default=-1.0)
+
+    def is_safe(self, held_out: Tensor, unfilmed: Tensor) -> bool:
+        """Whether an even mix of all the classes would do about as well as now."""
+        total, gains = self.targets.shape[1], self.scores(held_out) - self.scores(self.current)
+        shares = self.confirmed[self.classes] / (self.classes.bincount()[self.classes] * total)
+        # Rare classes rest on few clips, so allow for the standard error that they add.
+        noise = ((shares * gains).norm() - shares.mean() * gains.norm()).clamp_min(0)
+        lacking = 1 - self.confirmed.float().mean().item()
+        if len(gains) < len(self.everywhere) / 2:  # A class may be filmed, though it has no label.
+            lacking = min(lacking, 1 - effective_classes(self.everywhere.softmax(1)) / total)
+        gain = shares @ gains - 1.5 * noise + lacking * self.unfilmed_gain(unfilmed)
+        return bool(gain >= -TOLERANCE)
 
     def _contradiction(self, candidate: Candidate) -> str | None:
         """A view that seems to work is overruled only by targets that are shown to be right."""
-        probabilities = self.everywhere.softmax(1)
+        probabilities, matched = self.current.softmax(1), self.scores(self.current).mean().item()
         variety = effective_classes(probabilities) / effective_classes(self.targets)
-        promised = probabilities.amax(1).mean().item() * min(1.0, variety)
-        matched = self.scores(self.current).mean().item()
-        if promised - matched < CONTRADICTION:
-            return None
-        disagree = f"it is confident, yet agrees with only {matched:.0%} of the labels or teachers"
-        if not self.is_real:
+        promised = self.everywhere.softmax(1).amax(1).mean().item() * min(1.0, variety)
+        if promised - 2 * matched > CONTRADICTION and not self.is_real:
             return (
-                f"{disagree}, and too few separate clips of each class show them to be right. Add "
-                "more, or if neighbouring clips are separate takes, say so with groups="
+                f"it is confident, yet agrees with only {matched:.0%} of the labels or teachers, "
+                "and too few separate clips of each class show those to be right. Add more or, if "
+                "neighbouring clips are separate takes, say so with groups="
             )
         if self.evidence.taught.any() or len(self.current) == len(self.everywhere):
             return None
-        # The labels may be just the view's mistakes. On the other clips, it can only be right
-        # where the candidate agrees with it or is wrong.
-        right = self.scores(candidate.held_out).mean().item()
-        alike = (candidate.everywhere.argmax(1) == probabilities.argmax(1)).float().mean().item()
-        if right > min(promised, alike + 1 - right):
+        # On its own mistakes, a view is right less often than its best calibration would expect.
+        calibrated = (best_scale(self.current, self.targets) * self.current).softmax(1).amax(1)
+        is_selected = matched < (calibrated.mean() - 1 / self.targets.shape[1]) / 2
+        is_better = self.scores(candidate.held_out).mean() > promised
+        if not is_selected or (is_better and self.confirmed.float().mean() > 0.8):
             return None
         return (
-            f"{disagree}. If only its mistakes were labelled, they say little of the other clips. "
-            "Label some that `suggest` picks as well"
+            "the labelled clips seem to be mostly its mistakes, which say little of the other "
+            "clips. Label some that `suggest` picks as well"
         )
 
     def objection(self, candidate: Candidate) -> str | None:
         """Why the current view should stay, or None if the candidate should take its place."""
-        if self.classify and len(self.classes.unique()) < 2:
-            return "the labels and teachers name only one class"
-        if self.classify and (reason := self._contradiction(candidate)):
-            return reason
-        if not self.keeps_classes(candidate.held_out, candidate.unfilmed):
-            return "a change would cost the classes that are rare or missing in the footage"
+        is_sparse = self.classify and self.checkable.float().mean() <= 0.5  # One label a class.
+        if self.classify:
+            if len(self.classes.unique()) < 2 or not (is_sparse or self.confirmed.sum() > 1):
+                return "the labels or teachers clearly show no more than one class"
+            if reason := self._contradiction(candidate):
+                return reason
+            if not self.is_safe(candidate.held_out, candidate.unfilmed):
+                return "a change would cost the classes that are rare or missing in the footage"
         gains = (self.scores(candidate.held_out) - self.scores(self.current))[self.checkable]
-        if self.classify and self.checkable.float().mean() <= 0.5:  # Mostly one label a class.
+        if is_sparse:
             is_better = gains.sum() >= 0 and not self.scores(self.current).all()
-        else:
-            is_better = z_score(gains, self.stretches[self.checkable]) > 0.5
+        else:  # The more classes the footage lacks, the more is at risk, so the surer the gain.
+            lacking = 1 - self.confirmed.float().mean().item() if self.classify else 0
+            is_better = z_score(gains, self.stretches[self.checkable]) > 0.5 + 2 * lacking
         return None if is_better else "a change would not do better on held-out clips"

@@ -9,10 +9,12 @@ from torch import Tensor
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts.adaptation import matching, memory
 from pov_prompts.adaptation.alignment import align
-from pov_prompts.adaptation.check import Candidate, Check, z_score
+from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
 from pov_prompts.adaptation.evidence import Evidence, Footage, gather
 from pov_prompts.adaptation.fit import Numbers, fit_classes, fit_outputs, with_head
+from pov_prompts.adaptation.folds import z_score
 from pov_prompts.adaptation.result import Adaptation
+from pov_prompts.adaptation.targets import effective_classes
 from pov_prompts.adaptation.unlabelled import self_trained
 from pov_prompts.hosts.opaque.host import MAX_FLAT_OUTPUTS
 from pov_prompts.method.corrections import Statistics
@@ -92,7 +94,7 @@ class Adapting:
         outputs = check.everywhere if base is self.current else self._outputs(evidence, base)
         if not self.classify and outputs.shape[1] > MAX_FLAT_OUTPUTS:  # A head would be huge.
             known = outputs[evidence.known]
-            return Proposal(Candidate(base, known, known, outputs), base, None)
+            return Proposal(Candidate(base, known, known), base, None)
         fit = fit_classes if self.classify else fit_outputs
         candidate, numbers = fit(check, base, outputs, numbers)
         if self.classify:
@@ -102,9 +104,12 @@ class Adapting:
 
     def _closed_form(self, check: Check) -> tuple[Proposal | None, Proposal]:
         """The best that passes, if any; and the proposal that starts from a fresh alignment."""
-        proposals = [self._propose(check, self._aligned(check.evidence, self.current))]
-        if self.current.corrects or proposals[0].base.corrects:
-            proposals.append(self._propose(check, self.current))
+        bases, count = [self._aligned(check.evidence, self.current)], check.targets.shape[1]
+        if self.classify and effective_classes(check.targets) < min(4, count / 2):
+            bases = [self.current]  # The statistics of a few classes would misalign the others.
+        elif self.current.corrects or bases[0].corrects:
+            bases.append(self.current)
+        proposals = [self._propose(check, base) for base in bases]
         with cpu_by_default():
             objections = [check.objection(proposal.candidate) for proposal in proposals]
         passed = [p for p, objection in zip(proposals, objections, strict=True) if not objection]
@@ -112,9 +117,10 @@ class Adapting:
             self.result.reason = objections[0]
             return None, proposals[0]
         self.result.kept = "head" if passed[0].candidate.view.head else "alignment"
-        # Two points are within noise, and a fresh alignment also serves classes with no footage.
+        # A fresh alignment also serves the classes with no footage, so it wins a near tie.
         scores = [
-            check.scores(p.candidate.held_out).mean() + 0.02 * (p is proposals[0]) for p in passed
+            check.scores(p.candidate.held_out).mean() + TOLERANCE * (p is proposals[0])
+            for p in passed
         ]
         return passed[scores.index(max(scores))], proposals[0]
 
@@ -170,7 +176,7 @@ class Adapting:
         head = self_trained(evidence, evidence.raw.outputs, self._outputs(evidence, view))
         if head is None:
             self.result.reason = (
-                "the model puts nearly all the clips in one or two classes, and without labels or "
+                "the model puts nearly all the clips in a few classes, and without labels or "
                 "teachers it cannot tell whether that is right"
             )
             return None

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pov_prompts.adaptation.check import Candidate, Check
+from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
 from pov_prompts.adaptation.targets import centred, evened, sharpened, with_labels
 from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.view import View
@@ -69,55 +69,98 @@ def _likeliest_weights(terms: Tensor, targets: Tensor) -> Tensor:
         weights = weights - step / (2 * step.norm()).clamp_min(1)
         if step.norm() < 1e-3:
             break
-    weights = weights * deviation
-    weights[0].clamp_(min=0.01)  # So that classes with no footage keep their order.
-    return weights
+    # The outputs keep some weight, so that classes with no footage keep their order.
+    return (weights * deviation).clamp(torch.tensor([0.01, 0, -9, -9]), torch.tensor([9, 99, 0, 9]))
+
+
+class _Terms:
+    """The ridge fit of class `targets` for some `rows` of the evidence, as the terms of logits."""
+
+    def __init__(self, check: Check, own: Tensor, rows: Tensor, targets: Tensor, penalty: float):
+        self.check, self.own, self.rows, self.classes = check, own, rows, targets.argmax(1)
+        counts = self.classes.bincount(minlength=own.shape[1])
+        self.tilt = check.confirmed * (1 + 2 * counts).log() / (1 + 2 * counts.max()).log()
+        # Classes count alike, but one with a clip or two may be an error, so it counts for less.
+        weights = 1 / (counts[self.classes] + counts[counts > 0].float().mean())
+        weights = weights / weights.mean()
+        both = [targets - weights @ targets / len(targets), own[rows] * check.confirmed]
+        gram = check.evidence.inputs.gram[rows[:, None], rows]
+        self.ridge = Ridge(gram, torch.cat(both, 1), weights, penalty)
+
+    def _stacked(self, own: Tensor, fitted: Tensor) -> Tensor:
+        return torch.stack([own, *fitted.chunk(2, 1), self.tilt.expand_as(own)], 2)
+
+    def everywhere(self) -> Tensor:
+        fitted = self.check.evidence.inputs.gram[:, self.rows] @ self.ridge.coefficients
+        return self._stacked(self.own, fitted + self.ridge.intercept)
+
+    def held_out(self, folds: Tensor) -> Tensor:
+        return self._stacked(self.own[self.rows], self.ridge.held_out(folds))
+
+    def unfilmed(self) -> Tensor:
+        """As if each clip's class had not been filmed."""
+        terms = self.held_out(self.classes)
+        terms[torch.arange(len(terms)), self.classes, 1:] = 0
+        return terms
+
+
+def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -> Tensor:
+    """Shrink the ridge terms, or lower the filmed classes' logits, until the rest are safe.
+
+    If it costs the filmed classes little, this goes on until the missing ones lose nothing at all.
+    """
+    # Favouring frequent classes is safe only as far as the cost to the others can be measured.
+    weights[3] = weights[3].clamp(max=weights[3].abs() * check.confirmed.float().mean())
+    missing = 1 - len(check.classes.unique()) / held_out.shape[1]
+    step = torch.tensor([0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25])
+    best, most = weights, -1.0
+    for share in (1.0, 0.5, 0.25):
+        for lowered in range(35):
+            tried = weights * torch.tensor([1, share, share, share]) - lowered * step
+            filmed, others = held_out @ tried, unfilmed @ tried
+            if not check.is_safe(filmed, others):
+                continue
+            spares_all = not missing or missing * check.unfilmed_gain(others) >= -TOLERANCE / 2
+            if spares_all and share == 1 and not lowered:
+                return tried
+            score = check.scores(filmed).mean().item() + 4 * TOLERANCE * spares_all
+            best, most = (tried, score) if score > most else (best, most)
+            if spares_all:
+                break
+    return best
 
 
 def fit_classes(
     check: Check, view: View, outputs: Tensor, numbers: Numbers | None
 ) -> tuple[Candidate, Numbers]:
     """Give `view`, whose logits for all the clips are `outputs`, a head for the check's targets."""
-    evidence, targets, classes = check.evidence, check.targets, check.classes
-    known, gram, count = evidence.known, evidence.inputs.gram, targets.shape[1]
+    evidence, targets, known = check.evidence, check.targets, check.evidence.known
     unit = 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
-    counts = classes.bincount(minlength=count)
-    filmed, tilt = counts > 0, (1 + 2 * counts).log() / (1 + 2 * counts.max()).log()
     own, penalty = unit * centred(outputs), numbers.penalty if numbers else _penalty(check, targets)
-    both = torch.cat([targets - targets.mean(0), own[known] * filmed], 1)
-    ridge = evidence.ridge(both, penalty)
-
-    def terms(rows: Tensor | slice, fitted: Tensor) -> Tensor:
-        return torch.stack([own[rows], *fitted.split(count, 1), tilt.expand_as(own[rows])], 2)
-
-    held_out, unfilmed = (terms(known, ridge.held_out(groups)) for groups in (check.folds, classes))
-    unfilmed[torch.arange(len(known)), classes, 1:] = 0
-    held_out[~check.checkable] = unfilmed[~check.checkable]
-    if numbers is None:
-        informative = held_out.clone()
-        informative[~check.checkable, :, 1:] = 0
-        weights = _likeliest_weights(informative, targets)
-        # Lower the frequent classes' logits until they take no clips from the rare or missing ones.
-        span = (held_out @ weights).amax(1).mean() - (held_out @ weights).mean()
-        for _ in range(60):
-            if check.keeps_classes(held_out @ weights, unfilmed @ weights):
-                break
-            weights[3] -= span / 40
-        numbers = Numbers(penalty, weights)
-    alpha, beta, gamma, delta = weights = numbers.weights
-    everywhere = terms(slice(None), gram[:, known] @ ridge.coefficients + ridge.intercept) @ weights
-    everywhere[known] = held_out @ weights
+    first = _Terms(check, own, known, targets, penalty)
+    held_out = first.held_out(check.folds)
+    held_out[~check.checkable, :, 1:] = 0  # With no classmate to learn from, these say nothing.
+    weights = numbers.weights if numbers else _likeliest_weights(held_out, targets)
 
     # The camera's own held-out predictions correct its teachers, and label the remaining clips.
+    guessed = first.everywhere() @ weights
+    guessed[known] = held_out @ weights
     taught = sharpened(evidence.teacher_outputs) * evidence.taught[:, None]
     share = torch.where(evidence.taught[:, None], 0.5, 1.0)
-    refined = with_labels(evened(taught + share * sharpened(everywhere)), evidence.labels)
-    wanted = beta * (refined - refined.mean(0)) + gamma * own * filmed
-    final = Ridge(gram, wanted, None, penalty)
-    weight, bias = evidence.inputs.linear(final.coefficients)
-    head = ViewHead(weight, bias + final.intercept + delta * tilt, alpha * unit)
-    view = with_head(view, head)
-    return Candidate(view, held_out @ weights, unfilmed @ weights, everywhere), numbers
+    refined = with_labels(evened(taught + share * sharpened(guessed)), evidence.labels)
+    final = _Terms(check, own, torch.arange(len(own)), refined, penalty)
+    is_relabelled = (final.classes[known] != check.classes)[:, None, None]
+    unfilmed = torch.where(is_relabelled, final.everywhere()[known], final.unfilmed()[known])
+    if numbers is None:
+        numbers = Numbers(penalty, weights := _safest(check, weights, held_out, unfilmed))
+
+    def weighed(fitted: Tensor) -> Tensor:
+        return torch.stack(fitted.chunk(2, -1), -1) @ weights[1:3]
+
+    weight, bias = evidence.inputs.linear(weighed(final.ridge.coefficients))
+    bias = bias + weighed(final.ridge.intercept) + weights[3] * final.tilt
+    view = with_head(view, ViewHead(weight, bias, weights[0] * unit))
+    return Candidate(view, held_out @ weights, unfilmed @ weights), numbers
 
 
 def fit_outputs(
@@ -134,4 +177,4 @@ def fit_outputs(
     weight, bias = evidence.inputs.linear(ridge.coefficients, rows)
     view = with_head(view, ViewHead(weight, bias + ridge.intercept, numbers.weights))
     held_out = numbers.weights * start + ridge.held_out(check.folds)
-    return Candidate(view, held_out, held_out, outputs), numbers
+    return Candidate(view, held_out, held_out), numbers

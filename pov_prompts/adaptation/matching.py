@@ -27,7 +27,7 @@ from pov_prompts.training.ridge import moments
 from pov_prompts.training.stages import Stages
 from pov_prompts.training.tuning import Budget
 
-BUDGET = Budget(5e-3, clips=1_600, most=16, token_dropout=0.5, batch_size=8)
+BUDGET = Budget(8e-3, clips=1_600, most=16, token_dropout=0.5, batch_size=8)
 TEMPERATURE = 0.05
 
 

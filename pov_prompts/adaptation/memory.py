@@ -33,7 +33,7 @@ def remember(candidate: Candidate, evidence: Evidence, earlier: View | None) -> 
     assert head is not None
     seen = _sketches(evidence)[evidence.known]
     guesses = candidate.held_out.argmax(1).float()
-    if earlier is not None and earlier.head is not None and len(earlier.head.seen):
+    if earlier is not None and earlier.head is not None and len(earlier.head.seen) > 1:
         seen = torch.cat([seen, earlier.head.seen.cpu()])
         guesses = torch.cat([guesses, earlier.head.guesses.cpu()])
     head.seen, head.guesses = seen.to(head.bias), guesses.to(head.bias)

@@ -46,7 +46,7 @@ def self_trained(evidence: Evidence, current: Tensor, aligned: Tensor) -> ViewHe
     count = current.shape[1]
     shift = current.mean(0) - aligned.mean(0)  # Aligning took the mix of classes for a bias.
     bias, p = camera_bias(aligned + shift)
-    if (variety := effective_classes(p)) < min(3, 0.8 * count):
+    if (variety := effective_classes(p)) < min(max(3, count**0.5), 0.8 * count):
         return None
     logits = centred(aligned + shift - bias)
     # Pseudo-labels favour the classes that were filmed, so they count only as far as all were.

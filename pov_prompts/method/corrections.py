@@ -90,8 +90,8 @@ class ViewHead(Part):
     }
     DEFAULTS: ClassVar = {
         "missing": 0.0,
-        "seen": torch.zeros(0, 0, device="cpu"),
-        "guesses": torch.zeros(0, device="cpu"),
+        "seen": torch.zeros(1, 12, device="cpu"),
+        "guesses": torch.zeros(1, device="cpu"),
     }
     weight: Tensor
     bias: Tensor

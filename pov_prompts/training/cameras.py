@@ -32,8 +32,8 @@ def _for_new_classes(head: ViewHead, old: Tensor) -> ViewHead:
         torch.where(old >= 0, head.bias[old], head.missing),
         head.gain,
         head.missing,
-        head.seen[guesses.any(1)],
-        guesses.argmax(1)[guesses.any(1)],
+        head.seen,
+        guesses.argmax(1),
     )
 
 

@@ -1,0 +1,95 @@
+"""Prompts that match a new camera's features to the known one's, and sharing them."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from pov_prompts import (
+    InputError,
+    adapt,
+    evaluate,
+    load_cameras,
+    train_frozen,
+    wrap_with_view_prompts,
+)
+from tests.hosts import assert_equal, build
+
+
+def scenes(count, seed):
+    """Pictures of one colour each, under a little texture, and the strongest channel of each."""
+    generator = torch.Generator().manual_seed(seed)
+    colours = torch.randn(count, 3, generator=generator)
+    texture = F.interpolate(torch.randn(count, 3, 4, 4, generator=generator), 32)
+    return colours[..., None, None] + 0.1 * texture, colours.argmax(1)
+
+
+def wrist(pictures):
+    return pictures.roll(1, 1)
+
+
+def bare(**options):
+    return wrap_with_view_prompts(build("timm_vit_headless")[0], ["front"], **options)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """An adapter from a backbone with no classifier, and footage with no labels."""
+    torch.manual_seed(0)
+    model, (front, _) = bare(), scenes(120, 0)
+    before = model(front[:4], "front")
+    result = adapt(model, "wrist", wrist(front), teachers={"front": front}, learning_rate=0.03)
+    assert torch.equal(model(front[:4], "front"), before)
+    model.save_pretrained(folder := tmp_path_factory.mktemp("shared"))
+    return model, result, folder
+
+
+def test_prompts_learn_to_pick_out_the_same_moment(shared):
+    model, result, _ = shared
+    assert result.kept == "refined" and result.retrieval[1] > result.retrieval[0] + 0.2
+    assert "with trained prompts" in str(result) and model.view_prompts["wrist"].tokens_moved
+
+
+def test_a_shared_camera_serves_someone_elses_classes(shared):
+    theirs, _, folder = shared
+    model, (known, labels), (test, truth) = bare(classes=list("rgb")), scenes(90, 1), scenes(200, 2)
+    model.view_prompts["front"] = copy.deepcopy(theirs.view_prompts["front"])
+    train_frozen(model, known, labels, "front")
+    assert load_cameras(model, folder) == ["wrist"] and model.classes == list("rgb")
+    before, after = (evaluate(model, wrist(test), truth, view).top1 for view in (None, "wrist"))
+    assert before < 0.2 and after > 0.7
+    with pytest.raises(InputError, match="already has a view"):
+        load_cameras(model, folder)
+
+
+def test_cameras_are_refused_by_other_weights_or_tokens(shared):
+    other = build("timm_vit_headless")[0]
+    other.norm.weight.data += 1
+    with pytest.raises(InputError, match="other backbone weights"):
+        load_cameras(wrap_with_view_prompts(other, ["front"]), shared[2])
+    with pytest.raises(InputError, match="have 2 tokens"):
+        load_cameras(bare(num_tokens=3), shared[2])
+
+
+def test_prompts_that_do_not_help_are_dropped():
+    torch.manual_seed(0)
+    model, (front, _) = bare(), scenes(60, 0)
+    noisy = front + 0.05 * torch.randn_like(front)
+    result = adapt(model, "side", noisy, teachers={"front": front}, learning_rate=10.0, epochs=2)
+    assert result.retrieval and result.kept != "refined" and not model.view_prompts.ranks
+
+
+@pytest.mark.parametrize(("rank", "share"), [(None, 1), (2, 0)])
+def test_prompts_begin_from_the_warm_start(monkeypatch, rank, share):
+    model, (front, _), seen = bare(), scenes(40, 0), []
+    model.add_view("simulated", rank=3)
+    model.view_prompts.starter = model.view_prompts["simulated"].bottleneck.requires_grad_(False)
+    model.view_prompts.starter.up[0].normal_()
+    model.drop_view("simulated")
+    monkeypatch.setattr(
+        "pov_prompts.training.stages.Stages.learn",
+        lambda *_: seen.append(model.view_prompts["wrist"].bottleneck.up[0][-1]),
+    )
+    adapt(model, "wrist", wrist(front), teachers={"front": front}, rank=rank)
+    assert_equal(seen[0], share * model.view_prompts.starter.up[0][-1])
