@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from pov_prompts.training.evaluation import Evaluation, evaluate
     from pov_prompts.training.frozen import train_frozen
     from pov_prompts.training.intervals import Gain, paired_gain
+    from pov_prompts.training.live import Answer, Stream
 
 __all__ = [
     "Adaptation",
+    "Answer",
     "Evaluation",
     "Gain",
     "Host",
@@ -38,6 +40,7 @@ __all__ = [
     "MaskPrompts",
     "Preprocessing",
     "PromptedModel",
+    "Stream",
     "adapt",
     "cross_view_loss",
     "evaluate",
@@ -59,6 +62,8 @@ __all__ = [
 _HOMES = {
     "Evaluation": "training.evaluation",
     "evaluate": "training.evaluation",
+    "Answer": "training.live",
+    "Stream": "training.live",
     "Gain": "training.intervals",
     "paired_gain": "training.intervals",
     "export_onnx": "model.export",

@@ -30,6 +30,7 @@ from pov_prompts.cli.suggest import suggest
 from pov_prompts.cli.sync import sync
 from pov_prompts.cli.train import train
 from pov_prompts.cli.views import views
+from pov_prompts.cli.watch import watch
 
 app = typer.Typer(
     help="Make a video transformer work from cameras that it was never trained on.",
@@ -59,7 +60,7 @@ def _start(
 
 
 PANELS: dict[str, list[Command]] = {
-    "Train a model and add a camera": [demo, train, adapt, suggest, predict],
+    "Train a model and add a camera": [demo, train, adapt, suggest, predict, watch],
     "Prepare footage": [sync, check, split, views, detect],
     "Measure": [evaluate, report, compare],
     "Share": [export, push],

@@ -104,9 +104,10 @@ class Framewise(Host):
             frames = clips[:, :, int(torch.randint(2, (), device="cpu")) :: 2]
             self.steps = frames.shape[2]
         own(self, *self.embed(frames))
-        return self._features(layers, clips)
+        return self.features_of_taps(layers, clips)
 
-    def _features(self, layers: Layers, clips: Tensor) -> Tensor:
+    def features_of_taps(self, layers: Layers, clips: Tensor) -> Tensor:
+        """The features of `clips`, whose frames' tokens are already in `layers.taps`."""
         if self.classifies_motion:
             layers.motion_of(clips.detach().mean(1))
         return self.features_after(layers)
@@ -138,5 +139,5 @@ class Framewise(Host):
             for index in self.tapped_layers:
                 hooks.enter_context(self.blocks[index].register_forward_hook(tap))
             self.image.reference(_frames(clips))
-        features = self._features(seen, clips)
+        features = self.features_of_taps(seen, clips)
         return self.model.head(features.to(next(self.model.head.parameters(), features).dtype))

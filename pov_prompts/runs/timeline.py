@@ -9,9 +9,10 @@ import numpy as np
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike
 from pov_prompts.data.manifest import Names, Row
-from pov_prompts.data.sync.overlapping import OverlappingClips
+from pov_prompts.data.sync.overlapping import OverlappingClips, Window, aligned_windows
 from pov_prompts.data.sync.takes import Camera, take_of_rows, take_of_videos
-from pov_prompts.data.sync.windows import Span, active_spans, row_of, shots, spread
+from pov_prompts.data.sync.windows import active_spans, row_of, shots
+from pov_prompts.data.video.still import is_still
 from pov_prompts.runs.recordings import window_seconds
 from pov_prompts.runs.rows import speller
 from pov_prompts.runs.run import Run
@@ -103,11 +104,25 @@ def _timeline(
     votes = np.zeros((len(middles), len(run.classes) + 1), np.float32)
     moving = np.full(len(middles), not idle)
     scales = (1,) if run.preprocessing.rate else SCALES  # Other lengths would change that rate.
+    lengths = [scale * window for scale in scales]
     for camera, used, stretches in zip(take, views, parts, strict=True):
-        if spans := _windows(stretches, window, scales, main):
-            votes[:, :-1] += _votes(run, camera, used, spans, middles, runtime)
+        windows = [
+            one
+            for stretch in stretches
+            for one in aligned_windows(stretch, lengths, run.preprocessing.num_frames, STRIDE)
+            if one.covered[0] < main.end and main.start < one.covered[1]
+        ]
+        active = np.zeros_like(moving)
         for span in active_spans(camera, window):
-            moving[slice(*middles.searchsorted(span))] = True
+            active[slice(*middles.searchsorted(span))] = True
+        if idle and camera.recording.motion.activity.still and camera.end - camera.start >= window:
+            # Idle stretches are found against the usual motion, and this recording has none.
+            clips = _clips(run, camera, windows)
+            windows = [one for n, one in enumerate(windows) if not is_still(clips[n]["clip"])]
+        if windows:
+            own = _votes(run, camera, used, windows, middles, runtime)
+            votes[:, :-1] += own
+            moving |= active & own.any(1)
     votes[~moving, -1] = 1
     shares = votes / votes.sum(1, keepdims=True).clip(min=1e-30)
 
@@ -128,32 +143,22 @@ def _timeline(
     return {"video": str(main.row.video), "views": views, "segments": segments}
 
 
-def _windows(
-    stretches: Sequence[Span], window: float, scales: Sequence[float], main: Camera
-) -> list[Span]:
-    """Windows of each scale within each stretch, as far as they bear on the main camera's time."""
-    spans = {
-        (start, end)
-        for stretch in stretches
-        for scale in scales
-        for start, end in spread(*stretch, scale * window, STRIDE * scale * window)
-        if start < main.end and main.start < end
-    }
-    return sorted(spans)
+def _clips(run: Run, camera: Camera, windows: Sequence[Window]) -> OverlappingClips:
+    shape, rows = run.preprocessing, [row_of(camera, window.shown) for window in windows]
+    return OverlappingClips(rows, shape.num_frames, shape.size, crop=shape.crop)
 
 
 def _votes(
     run: Run,
     camera: Camera,
     view: str | None,
-    spans: Sequence[Span],
+    windows: Sequence[Window],
     times: np.ndarray,
     runtime: Runtime,
 ) -> np.ndarray:
     """`[T, K]`: at each time, the mean weighted probabilities of the windows that cover it."""
-    shape, rows = run.preprocessing, [row_of(camera, span) for span in spans]
-    clips = OverlappingClips(rows, shape.num_frames, shape.size, crop=shape.crop)
-    probabilities = infer(run.model, clips, [view] * len(rows), runtime).probabilities.numpy()
+    clips, spans = _clips(run, camera, windows), [window.covered for window in windows]
+    probabilities = infer(run.model, clips, [view] * len(clips), runtime).probabilities.numpy()
     votes, counts = np.zeros((len(times), len(run.classes)), np.float32), np.zeros((len(times), 1))
     for (first, last), shares in zip(times.searchsorted(spans), probabilities, strict=True):
         votes[first:last] += shares * shares.max() ** SHARPNESS

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,20 +16,25 @@ from pov_prompts._utils.identity import job_hash
 from pov_prompts._utils.memory import is_out_of_memory
 from pov_prompts._utils.progress import track
 from pov_prompts.backbones.preprocessing import Preprocessing
+from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.kernels.int8 import Int8Layers
 from pov_prompts.model.prompted import PromptedModel, Reading
 from pov_prompts.training.cache import FeatureStore, backbone_key, item_keys, prompts_key
 from pov_prompts.training.devices import clips_per_batch
 from pov_prompts.training.feed import Items, feed, shares_of
+from pov_prompts.training.frames import Digests, FrameCache, digests_of
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.streams import side_by_side
 
 if TYPE_CHECKING:
     from pov_prompts.data.dataset import ClipDataset
+    from pov_prompts.data.manifest import Row
 
 _BATCHES_PER_COPY = 32  # Copying results to the CPU waits for the device, so it is done seldom.
 _CLIPS_PER_SAVE = 1024
+_OVERLAP = 0.01  # Seconds. Rows that overlap by less only touch.
+_CLIPS_OF_TOKENS = 16  # Overlapping clips share the tokens of this many clips' frames.
 
 Views = str | Sequence[str | None] | None
 _Columns = dict[str, Tensor]
@@ -223,27 +228,36 @@ class _Forward:
     describe: bool
     raw: bool
     unprompted: bool
+    frames: FrameCache | None = None
 
     def __post_init__(self) -> None:
         self._kernels = Int8Layers() if self.runtime.int8 else nullcontext()
         self._switch = nullcontext if self.model._prompts_on() else self.model.prompts_disabled
 
-    def __call__(self, inputs: Any, indices: list[int]) -> list[_Columns]:
+    def __call__(self, inputs: Any, indices: list[int], digests: Digests = ()) -> list[_Columns]:
         """The columns of the batch, or of its halves if it does not fit in memory."""
         try:
-            return [self._columns(inputs, indices)]
+            return [self._columns(inputs, indices, digests)]
         except RuntimeError as error:
             if not (is_out_of_memory(error) and isinstance(inputs, Tensor) and len(indices) > 1):
                 raise
-        half = len(indices) // 2
-        return self(inputs[:half], indices[:half]) + self(inputs[half:], indices[half:])
+        halves = slice(len(indices) // 2), slice(len(indices) // 2, None)
+        return [part for h in halves for part in self(inputs[h], indices[h], digests[h])]
 
-    def _columns(self, inputs: Any, indices: list[int]) -> _Columns:
+    def _read(self, inputs: Any, indices: list[int], digests: Digests) -> Reading:
         model, view = self.model, self.view
         views = view if view is None or isinstance(view, str) else [view[i] for i in indices]
-        with torch.no_grad(), self.runtime.autocast(), self._kernels, self._switch():
+        if self.frames is None:
             reader = model.read_raw if self.raw else model.read
-            features, outputs, descriptors = reader(inputs, views, describe=self.describe)
+            return reader(inputs, views, describe=self.describe)
+        each = views if isinstance(views, list) else [views] * len(indices)
+        raw = self.frames.read_raw(inputs, each, digests, describe=self.describe)
+        return raw if self.raw else model.correct(raw, views)
+
+    def _columns(self, inputs: Any, indices: list[int], digests: Digests) -> _Columns:
+        model = self.model
+        with torch.no_grad(), self.runtime.autocast(), self._kernels, self._switch():
+            features, outputs, descriptors = self._read(inputs, indices, digests)
             columns = {"features": features, "outputs": outputs}
             if self.describe and descriptors is not None:
                 columns["descriptors"] = descriptors
@@ -261,6 +275,11 @@ def _run(
     if isinstance(source, Inputs):
         turns = {index: turn for turn, index in enumerate(source.clips.decoding_order())}
         positions = sorted(positions, key=lambda position: turns[clips.indices[position]])
+        rows = [source.clips.rows[clips.indices[position]] for position in positions]
+        # In eight bits, each core needs batches of its own, and tokens depend on their batch.
+        if isinstance(model.host, Framewise) and not runtime.int8 and _mostly_overlap(rows):
+            capacity = _CLIPS_OF_TOKENS * source.preprocessing.num_frames * max(1, runtime.workers)
+            forward = replace(forward, frames=FrameCache(model, capacity))
         clips = Chosen(_Pixels(source.clips, source.preprocessing), clips.indices)
     # Whole batches are shared out, so that results do not depend on the number of processes.
     batches = [[(i, 0) for i in positions[n : n + size]] for n in range(0, len(positions), size)]
@@ -269,12 +288,13 @@ def _run(
     def run(batch: dict[str, Any]) -> list[_Columns]:
         inputs = runtime.to_device(batch["clip"])
         inputs = source.preprocessing(inputs) if isinstance(source, Inputs) else inputs
-        return forward(inputs, batch["index"].tolist())
+        digests = digests_of(batch["clip"]) if forward.frames else ()
+        return forward(inputs, batch["index"].tolist(), digests)
 
     # With few batches, cores would idle while the last ones finish; but int8 has no other threads.
     streams = len(mine) if runtime.int8 else len(mine) // 4
-    if runtime.device.type != "cpu" or model.is_opaque:  # An unknown model may keep state.
-        streams = 1
+    if runtime.device.type != "cpu" or model.is_opaque or forward.frames:
+        streams = 1  # An unknown model may keep state, and a frame cache does.
     loader = feed(clips, mine, runtime, skip_bad=skip_bad, any_order=True)
     results = []
     with closing(loader), closing(side_by_side(run, loader, streams)) as done:
@@ -283,6 +303,15 @@ def _run(
             results.append(_joined(group))
     results = runtime.gather(results)
     return _in_order(results) if results else {}
+
+
+def _mostly_overlap(rows: Sequence["Row"]) -> bool:
+    """Whether most of these rows, sorted by video and time, start before the last one has ended."""
+    overlaps = sum(
+        one.video == other.video and (other.start or 0) + _OVERLAP < (one.end or 0)
+        for one, other in pairwise(rows)
+    )
+    return overlaps > len(rows) / 2
 
 
 def _in_order(parts: Sequence[_Columns]) -> _Columns:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -126,3 +127,13 @@ def test_overlapping_clips_are_the_plain_ones_decoded_once(tmp_path, monkeypatch
     assert all(torch.equal(clips[i]["clip"], plain[i]) for i in clips.decoding_order())
     assert not seeks
     assert all(torch.equal(clips[i]["clip"], plain[i]) for i in (40, 3, 20, 0))
+
+
+@pytest.mark.parametrize("grain", [0, 4])
+def test_a_video_in_which_nothing_moves_is_idle(tiny_run, tmp_path, grain):
+    frames = action_frames(1, count=1) + np.random.default_rng(0).uniform(
+        0, grain, (100, 32, 32, 3)
+    )
+    video = write_video(tmp_path / "still.mp4", frames.astype(np.uint8), 10, g=25)
+    assert_segments(predict(tiny_run, video, "--json").json[0], ["(idle)"], [0, 10])
+    assert_segments(predict(tiny_run, video, "--json", "--no-idle").json[0], ["close"], [0, 10])

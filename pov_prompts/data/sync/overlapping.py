@@ -1,7 +1,8 @@
 """Clips of overlapping windows, which share their frames."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,41 @@ from pov_prompts.data.manifest import Row
 from pov_prompts.data.transforms import Transform, decoding_size
 from pov_prompts.data.video.opening import LastVideo
 from pov_prompts.data.video.timing import Size, sample_times
+
+
+class Window(NamedTuple):
+    """The start and end of what a window shows, and of the time that its label is used for."""
+
+    shown: tuple[float, float]
+    covered: tuple[float, float]
+
+
+def aligned_windows(
+    span: tuple[float, float], lengths: Sequence[float], num_frames: int, stride: float
+) -> list[Window]:
+    """Sliding windows of each length within `span`, in order, placed so that they share frames.
+
+    Each length's frames lie on a grid, and all the grids have a point in common. Windows move by
+    whole frames, about `stride` of their length. The first and the last of a length stop less than
+    a frame from the span's edges, and cover the rest. A span that is too short is one window.
+    """
+    (start, end), windows = span, set()
+    shared = start + min(max(lengths), end - start) / num_frames / 2
+    for length in lengths:
+        step = length / num_frames
+        origin = start + (shared - step / 2 - start + 1e-9) % step
+        if (last := math.floor((end - length - origin) / step + 1e-6)) < 0:
+            origin, length, last = (
+                max(start, (start + end - length) / 2),
+                min(length, end - start),
+                0,
+            )
+        for place in {*range(0, last, max(1, round(stride * num_frames))), last}:
+            shown = (origin + place * step, origin + place * step + length)
+            windows.add(
+                Window(shown, (shown[0] if place else start, shown[1] if place < last else end))
+            )
+    return sorted(windows)
 
 
 class OverlappingClips(ClipDataset):

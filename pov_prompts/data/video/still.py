@@ -1,0 +1,22 @@
+"""Telling a clip in which nothing moves."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_THUMBNAIL = 32  # At this size, most of a sensor's noise has averaged out.
+_NOISE = (3, 20)  # The least and the most change that counts as noise, of 255 levels.
+_FAINTEST = 0.25
+
+
+def is_still(clip: Tensor) -> bool:
+    """Whether every frame of a uint8 `[T, 3, H, W]` clip equals the first, apart from noise.
+
+    A single frame cannot show motion, and so is never called still.
+    """
+    thumbnails = F.adaptive_avg_pool2d(clip.float(), _THUMBNAIL).flatten(1)
+    change = (thumbnails[1:] - thumbnails[0]).abs()
+    # What most of the picture does is noise or flicker, unless the camera itself moves.
+    noise = (5 * change.median(1, keepdim=True).values).clamp(*_NOISE)
+    motion = (change - noise).relu().square().mean(1).sqrt()
+    return len(clip) > 1 and bool(torch.all(motion <= _FAINTEST))
