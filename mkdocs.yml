@@ -22,7 +22,7 @@ plugins:
 nav:
   - index.md
   - Start here: [commands.md, new-camera.md, python.md, data.md, results.md]
-  - More ways in: [recordings.md, preparing.md, recipes.md, hosts.md, long-videos.md]
+  - More ways in: [live.md, recordings.md, preparing.md, recipes.md, hosts.md, long-videos.md]
   - Evidence: [method.md, speed.md, long-videos-results.md, citations.md]
   - Reference: [command-reference.md, api-reference.md, formats.md, limits.md, changelog.md]
   - Developing: [architecture.md]

@@ -1,4 +1,4 @@
-"""Print the speeds of docs/live.md: DINOv2-small on 8 frames of 112 x 112, in CPU time on one thread.
+"""Print the speeds of docs/live.md: DINOv2-small at 112 x 112, in CPU time on one thread.
 
     python benchmarks/live.py [stream] [timeline] [--precision float32]
 

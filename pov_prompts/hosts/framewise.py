@@ -63,7 +63,7 @@ class Framewise(Host):
         return self.image.run_block(index, tokens, context, num_prompts)
 
     def by_time(self, tokens: Tensor) -> Tensor:
-        return self.image.by_time(tokens)[:, 0].unflatten(0, (-1, self.steps))
+        return tokens[:, self.image.num_prefix_tokens :].unflatten(0, (-1, self.steps))
 
     def pool(self, tokens: Tensor) -> Tensor:
         raise NotImplementedError("The head reads several layers: see `features`.")
