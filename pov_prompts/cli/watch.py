@@ -103,11 +103,12 @@ def watch(
         name: Stream(model, name, rate, window=window, idle=idle, precision=runtime.precision)
         for name in cameras
     }
+    shown: dict[str | None, str | None] = {}
     # `kill` and service managers stop it as Ctrl-C does. A reader such as `head` may leave early.
     with suppress(KeyboardInterrupt, BrokenPipeError), ExitStack() as stack:
         usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
         stack.callback(signal.signal, signal.SIGTERM, usual)
-        videos, shown = {}, {}
+        videos = {}
         for name in cameras if out else ():
             assert out is not None
             path = out.with_stem(f"{out.stem}-{name}") if several else out

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,6 @@ from pov_prompts.data.video.timing import Frame
 from pov_prompts.training.live import Answer
 
 with naming_extras():
-    from matplotlib.font_manager import findfont
     from PIL import Image, ImageDraw, ImageFont
 
 SUFFIXES = (".mp4", ".mkv", ".mov")
@@ -26,6 +27,16 @@ def caption(answer: Answer) -> str:
     return f"{printable(answer.label)} {answer.probability:.0%}"
 
 
+@cache
+def _font(size: int) -> Any:
+    """matplotlib's, if it is installed, since Pillow's own has few letters beyond ASCII."""
+    try:
+        from matplotlib.font_manager import findfont
+    except ImportError:
+        return ImageFont.load_default(size)
+    return ImageFont.truetype(findfont("DejaVu Sans"), size)
+
+
 class CaptionedVideo(VideoWriter):
     """Draws the latest answer at the top left of each frame."""
 
@@ -35,9 +46,7 @@ class CaptionedVideo(VideoWriter):
         self._text = caption(answer) if answer else self._text
         picture = Image.fromarray(frame.pixels)
         if self._text:
-            # Pillow's own font has next to no letters beyond ASCII.
-            font = ImageFont.truetype(findfont("DejaVu Sans"), max(8, min(picture.size) // 16))
-            draw = ImageDraw.Draw(picture)
+            draw, font = ImageDraw.Draw(picture), _font(max(8, min(picture.size) // 16))
             _, _, right, bottom = draw.textbbox((2, 0), self._text, font)
             draw.rectangle((0, 0, right + 2, bottom + 2), "black")
             draw.text((2, 0), self._text, "white", font)

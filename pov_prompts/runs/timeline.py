@@ -112,17 +112,16 @@ def _timeline(
             for one in aligned_windows(stretch, lengths, run.preprocessing.num_frames, STRIDE)
             if one.covered[0] < main.end and main.start < one.covered[1]
         ]
-        active = np.zeros_like(moving)
-        for span in active_spans(camera, window):
-            active[slice(*middles.searchsorted(span))] = True
+        active = active_spans(camera, window)
         if idle and camera.recording.motion.activity.still and camera.end - camera.start >= window:
             # Idle stretches are found against the usual motion, and this recording has none.
             clips = _clips(run, camera, windows)
             windows = [one for n, one in enumerate(windows) if not is_still(clips[n]["clip"])]
+            active = [(max(a, c), min(b, d)) for a, b in active for _, (c, d) in windows]
         if windows:
-            own = _votes(run, camera, used, windows, middles, runtime)
-            votes[:, :-1] += own
-            moving |= active & own.any(1)
+            votes[:, :-1] += _votes(run, camera, used, windows, middles, runtime)
+        for span in active:
+            moving[slice(*middles.searchsorted(span))] = True
     votes[~moving, -1] = 1
     shares = votes / votes.sum(1, keepdims=True).clip(min=1e-30)
 

@@ -16,7 +16,7 @@ from pov_prompts.data.video.timing import Frame
 from pov_prompts.training.live import Answer, Stream
 
 LATE = 0.25
-"""A live frame that is this many seconds late gets no label, if a newer one is waiting."""
+"""A live frame that is this many seconds late is dropped, if a newer one is waiting."""
 
 _WAITING = 4  # Decoded frames, for each camera.
 
@@ -59,8 +59,9 @@ def watch(
 ) -> Generator[Seen, None, None]:
     """Push each camera's frames into its stream, until all the sources have ended.
 
-    Files are read whole. A live source's late frames get no label. If a source breaks, the others
-    go on, and its error is raised at the end.
+    Files are read whole. A live source's late frames are stored for later windows, but are
+    neither labelled nor yielded. If a source breaks, the others go on, and its error is raised at
+    the end.
     """
     errors: list[Exception] = []
     is_live = any(source.is_live for source in sources.values())
@@ -70,7 +71,8 @@ def watch(
             answer = streams[camera].push(frame.pixels, frame.time, answer=not late)
             if answer:
                 unanswered.discard(camera)
-            yield Seen(camera, frame, answer)
+            if not late:
+                yield Seen(camera, frame, answer)
     if errors:
         raise errors[0]
     for camera in unanswered:

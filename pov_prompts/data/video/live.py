@@ -103,7 +103,7 @@ def _decoded(packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
     """A stream may be joined midway, or lose data. Packets that cannot be decoded are skipped."""
     for packet in packets:
         try:
-            yield from packet.decode()  # type: ignore[misc]
+            yield from packet.decode()
         except av.InvalidDataError:
             continue
 
