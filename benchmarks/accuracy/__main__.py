@@ -3,7 +3,8 @@
 Usage: python benchmarks/accuracy [TABLE ...] --cache FOLDER [--data FOLDER]
 
 The rig is filmed into the cache, which needs the `rig` extra. The data folder may hold droid/,
-ixmas/ and robocasa/. Features and trained runs are kept in the cache too.
+ixmas/ and robocasa/. Features, trained runs and the slower tables' cells are kept in the cache too,
+so delete its cells/ after changing the code.
 """
 
 import argparse
@@ -12,9 +13,12 @@ from pathlib import Path
 
 import sets
 import torch
+from demo import demo
+from fine_tuned import fine_tuned
 from frozen import frozen
+from prompts import prompts
 
-TABLES = {table.__name__: table for table in (frozen,)}
+TABLES = {table.__name__: table for table in (frozen, prompts, fine_tuned, demo)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,8 +1,11 @@
-"""The synthetic demo scene: each part of the method, and then its head camera added."""
+"""The synthetic demo scene: each part of the paper's method on a small MViT, over three seeds."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
-from fine_tuned import adapted, top1, trained
+from fine_tuned import adapted, trained
+from frozen import Camera, hits_of
+from tables import Results, kept, print_table
 
 from pov_prompts.data.demo import FIXED_VIEWS, HEAD_VIEW, write_demo
 from pov_prompts.data.manifest import read_manifest
@@ -11,25 +14,26 @@ from pov_prompts.runs.settings import TrainSettings
 TINY = TrainSettings(backbone="mvit-tiny", size="48", epochs=10, view_epochs=1, starter=False)
 
 
-def unprompted(run, rows):
-    with run.model.prompts_disabled():
-        return top1(run, rows), None
-
-
-def demo(_, cells):
-    scene = cells.folder / "scene"
+def demo(_, cache, everything=False):
+    scene, results = cache / "demo", Results()
     if not (scene / "train.csv").exists():
         write_demo(scene, adapt_repeats=5)
     source = read_manifest(scene / "train.csv").select(FIXED_VIEWS)
-    test = read_manifest(scene / "test.csv").select(HEAD_VIEW).rows
-    both = read_manifest(scene / "adapt.csv").rows
-    alone = [row for row in both if row.view == HEAD_VIEW]
+    fold = [read_manifest(scene / f"{split}.csv").rows for split in ("train", "adapt", "test")]
     for seed in range(3):
         settings = replace(TINY, seed=seed)
-        bare = trained(source, replace(settings, masks="off"), cells.folder / f"bare-{seed}")
-        run = trained(source, settings, cells.folder / f"masked-{seed}")
-        cells.measure("source only", HEAD_VIEW, seed, unprompted, bare, test)
-        cells.measure("masking prompts", HEAD_VIEW, seed, unprompted, run, test)
-        cells.add("and view prompts", HEAD_VIEW, top1(run, test))
-        for name, rows in (("adapted: unlabelled", alone), ("adapted: synchronised", both)):
-            cells.measure(name, HEAD_VIEW, seed, adapted, run, rows, HEAD_VIEW, test, {})
+        bare = trained(source, replace(settings, masks="off"), scene / f"bare-{seed}")
+        run = trained(source, settings, scene / f"masked-{seed}")
+        camera = Camera.of(run, SimpleNamespace(sources=FIXED_VIEWS), fold, HEAD_VIEW)
+        every, found = range(len(camera.rows)), {}
+        for name, one in (("source only", bare), ("masking prompts", run)):
+            with one.model.prompts_disabled():
+                found[name] = hits_of(one, camera.test)
+        found["and view prompts"] = hits_of(run, camera.test)
+        for name, arguments in (("unlabelled", (every,)), ("synchronised", (every, every))):
+            case = camera, arguments, {"refine": True}
+            found[f"adapted: {name}"] = kept(cache, ("demo", seed, name), adapted, *case)
+        for name, hits in found.items():  # Seeds share their clips, so they stay in one group.
+            results.add(name, ["head"], [replace(r, view=str(seed)) for r in camera.test], hits)
+    rows = [[name, results.with_gain(name, "source only", "head")] for name in found]
+    print_table("Top-1, and its gain over the source-only model", ["head"], rows)

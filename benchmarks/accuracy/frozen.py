@@ -10,7 +10,7 @@ from pov_prompts import adapt, evaluate, suggest_labels
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.method.motion import emphasis
 from pov_prompts.runs.run import Run
-from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.runs.settings import AdaptSettings, TrainSettings
 from pov_prompts.runs.train import train
 from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.ridge import Ridge, Standardised
@@ -75,6 +75,7 @@ class Camera:
             teachers=teachers,
             labels={i: rows[i].label for i in labelled},
             groups=[row.recording or row.event for row in rows] if grouped else None,
+            augmented=run.inputs(rows, augmentation=run.augmentation(AdaptSettings())),
             precision="auto",
             **{"refine": False} | options,
         )
@@ -185,14 +186,12 @@ def report(results, columns):
     def table(title, rows, cell):
         print_table(title, columns, [[row, *(cell(row, c) for c in columns)] for row in rows])
 
-    def gained(row, column):
-        gain = "" if row in (START, "source cameras") else results.gain(row, START, column)
-        return ", ".join(filter(None, (results.top1(row, column), gain)))
-
     def against(row, column):
         return f"{results.top1(row + RIVAL, column)}, {results.gain(row, row + RIVAL, column)}"
 
-    table("Top-1, and its gain over no footage", useful, gained)
+    table(
+        "Top-1, and its gain over no footage", useful, lambda r, c: results.with_gain(r, START, c)
+    )
     table("Ridge regression's top-1, and our gain over it", useful, against)
     harmful = [name for name in names if name not in useful]
     table("Harmful footage: the change in top-1", harmful, lambda r, c: results.gain(r, START, c))

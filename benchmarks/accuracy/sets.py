@@ -18,6 +18,7 @@ class DataSet:
     sources: list
     cameras: list
     folds: list
+    tuning: bool
 
 
 def unit_of(row):
@@ -37,7 +38,7 @@ def rig(cache, tuning):
         script = Path(__file__).with_name("rig.py")
         subprocess.run([sys.executable, script, folder, "--seed", str(int(tuning))], check=True)
     sources, cameras = ["east", "northeast", "northwest", "west"], "moved behind top head wrist"
-    return DataSet("rig", sources, cameras.split(), [[_rows(folder, [s]) for s in SPLITS]])
+    return DataSet("rig", sources, cameras.split(), [[_rows(folder, [s]) for s in SPLITS]], tuning)
 
 
 REAL = {  # Sources, new cameras, the column to rotate, the folds, and how many of them adapt.
@@ -63,4 +64,4 @@ def rotated(data, name, tuning):
             turn = (places[group] - scored) % count
             parts[2 if turn == 0 else 1 if turn <= adapting else 0].append(row)
         folds.append(parts)
-    return DataSet(name, sources, cameras, folds)
+    return DataSet(name, sources, cameras, folds, tuning)
