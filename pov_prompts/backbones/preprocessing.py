@@ -29,6 +29,7 @@ class Preprocessing:
         flip: Whether training clips may be mirrored.
         seconds: The usual length of a training clip, if known.
         rate: The frames a second that the weights were trained on, if they keep to one rate.
+        still: The classes that had training clips in which nothing moves.
     """
 
     num_frames: int
@@ -40,9 +41,10 @@ class Preprocessing:
     flip: bool = field(default=False, compare=False)
     seconds: float | None = field(default=None, compare=False)
     rate: float | None = field(default=None, compare=False)
+    still: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
-        for name, kind in (("size", int), ("mean", float), ("std", float)):
+        for name, kind in (("size", int), ("mean", float), ("std", float), ("still", str)):
             object.__setattr__(self, name, tuple(map(kind, getattr(self, name))))
         frames, (height, width) = self.num_frames, self.size
         fits = 1 <= frames <= MAX_FRAMES and all(1 <= side <= MAX_SIDE for side in self.size)

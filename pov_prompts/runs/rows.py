@@ -1,6 +1,9 @@
 """Getting a manifest's rows ready for a run."""
 
+import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -8,7 +11,9 @@ from torch import Tensor
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.checks import find_problems
+from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.manifest import Manifest, Row, name_key
+from pov_prompts.data.video.still import is_still
 from pov_prompts.model.prompted import PromptedModel
 
 MOST_PROBLEMS_SHOWN = 10
@@ -57,6 +62,20 @@ def respelled(manifest: Manifest, model: PromptedModel) -> Manifest:
                 for row, value in zip(rows, values, strict=True)
             ]
     return Manifest(manifest.path, rows)
+
+
+def still_classes(rows: Sequence[Row], sample: int = 200) -> list[str]:
+    """The labels of clips in which nothing moves, in a sample that takes all classes alike."""
+    each, taken, chosen = max(2, sample // len({row.label for row in rows})), Counter[object](), []
+    for row in random.Random(0).sample(rows, len(rows)):
+        taken[row.label] += 1
+        chosen += [row] * (taken[row.label] <= each)
+    clips, found = ClipDataset(chosen, 8, (32, 32), cache_bytes=0), set()
+    for index in clips.decoding_order():
+        with suppress(InputError):  # Training reports it.
+            if is_still(clips[index]["clip"]):
+                found.add(str(chosen[index].label))
+    return sorted(found)
 
 
 def label_ids(rows: Sequence[Row], classes: Sequence[str]) -> Tensor:

@@ -29,7 +29,14 @@ from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.model.sharing import take_cameras
 from pov_prompts.model.wrap import wrap_with_view_prompts
 from pov_prompts.runs.estimate import announce
-from pov_prompts.runs.rows import label_ids, labelled, readable_rows, respelled, speller
+from pov_prompts.runs.rows import (
+    label_ids,
+    labelled,
+    readable_rows,
+    respelled,
+    speller,
+    still_classes,
+)
 from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
 from pov_prompts.runs.warm_start import BUDGET as WARM_START
@@ -143,6 +150,7 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
         preprocessing,
         flip=preprocessing.flip if settings.flip is None else settings.flip,
         seconds=preprocessing.num_frames / rate if rate else median_seconds(source.rows),
+        still=tuple(map(speller(known if keeps_head else ()), still_classes(source.rows))),
     )
 
     masks = None

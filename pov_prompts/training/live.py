@@ -23,6 +23,8 @@ ASSUMED_WINDOW = 3.0
 SMOOTHING = 1 / 8
 """The time constant over which probabilities are averaged, as a share of the window."""
 
+_BLACK = 8  # The mean level, of 255, under which a still picture shows nothing.
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -53,7 +55,8 @@ class Stream:
         view: The camera's name. None is a camera that the model has not seen.
         rate: Labels a second. A frame gets at most one.
         window: The seconds that a label looks back. By default, the length of a training clip.
-        idle: Give no label while nothing moves. False names an action for still pictures too.
+        idle: Give no label while nothing moves, unless it is that of a class which had still clips
+            in training. False names an action for any picture.
         precision: `"float32"`, `"bfloat16"`, `"float16"` or `"auto"`.
     """
 
@@ -158,8 +161,10 @@ class Stream:
         if self._smoothed is not None:
             kept = math.exp((self._answered - time) / (SMOOTHING * self.window))
             shares = shares.lerp(self._smoothed, kept)
-        if self.idle and is_still(clip):
+        label = self._classes[int(shares.argmax())]
+        may_be_still = label in self._shape.still and clip.float().mean() > _BLACK
+        if self.idle and not may_be_still and is_still(clip):
             self._smoothed = None
             return Answer(time, None, 0.0, logits, clip)
         self._smoothed, self._answered = shares, time
-        return Answer(time, self._classes[int(shares.argmax())], float(shares.max()), logits, clip)
+        return Answer(time, label, float(shares.max()), logits, clip)

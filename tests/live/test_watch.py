@@ -14,18 +14,18 @@ import pytest
 
 from pov_prompts import Stream
 from pov_prompts.data.video.live import Source
-from tests.clips import action_frames, write_video
-from tests.conftest import cli
+from tests.clips import action_frames, write_csv, write_video
+from tests.conftest import TINY, cli
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs named pipes and signals.")
 
 
 def acted(path, size=(32, 32), **options):
-    """At 8 frames a second: 3 s of 'open', 3 s of 'close', and 3 s of a frozen picture."""
+    """At 8 frames a second: 3 s of 'open', 3 s of 'close', and 3 s of black."""
     frames = np.concatenate([action_frames(action, count=24, size=size) for action in (0, 1)])
     for n, frame in enumerate(frames):
         frame[-8:, n % 24 : n % 24 + 4] = 0
-    return write_video(path, [*frames, *[frames[-1]] * 24], 8, qp=8, **options)
+    return write_video(path, [*frames, *[0 * frames[-1]] * 24], 8, qp=8, **options)
 
 
 def lines(text):
@@ -154,3 +154,18 @@ def test_bad_arguments(tiny_run, tmp_path, monkeypatch, arguments, message):
 def test_a_clip_shorter_than_a_window_says_so(tiny_run, tmp_path):
     result = cli("watch", tiny_run, write_video(tmp_path / "v.mp4", action_frames(0, count=2), 8))
     assert not result.out and "within the first window" in result.err
+
+
+def test_a_still_picture_may_only_get_a_class_that_was_still_in_training(tmp_path):
+    rows, run = [], tmp_path / "run"
+    for n in range(12):
+        frames = action_frames(n % 2, count=1, seed=n).repeat(8, 0)
+        write_video(tmp_path / f"frozen{n}.mp4", frames, 8)
+        for step, frame in enumerate(frames if n % 2 else ()):
+            frame[-8:, 3 * step : 3 * step + 4] = 0
+        video = write_video(tmp_path / f"{n}.mp4", frames, 8)
+        rows.append({"video": video, "view": "a", "label": ("rest", "move")[n % 2]})
+    cli("train", write_csv(tmp_path / "t.csv", rows), *TINY, "--stage", "views", "--out", run)
+    for name, label in (("frozen0", "rest"), ("frozen1", None), ("1", "move")):
+        found = lines(cli("watch", run, tmp_path / f"{name}.mp4", "--json").out)
+        assert {line["label"] for line in found} == {label}
