@@ -8,6 +8,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pov_prompts.adaptation.evidence import Evidence
 from pov_prompts.adaptation.folds import relatedness, stretches, z_score
@@ -66,6 +67,7 @@ class Check:
             usual = alike[known[:, None], known][classmates].median().clamp_min(usual)
             self.folds = stretches(alike, usual, groups)[known]
         self.checkable = self._repeated(self.folds)
+        self.is_mostly_unlabelled = len(known) < len(current) / 2
 
     def _repeated(self, groups: Tensor) -> Tensor:
         return ((self.classes[:, None] == self.classes) & (groups[:, None] != groups)).any(1)
@@ -110,6 +112,14 @@ class Check:
         right, counts = (self.classes.bincount(w, self.targets.shape[1]) for w in (found, None))
         return (right > 1) & (right >= 0.7 * found.mean() * counts)
 
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether there is only about one target a class, which is too little to hold out."""
+        if not self.classify:
+            return False
+        few_labels = self.is_mostly_unlabelled and self.confirmed.sum() < 2
+        return bool(few_labels or self.checkable.float().mean() <= 0.5)
+
     def unfilmed_gain(self, unfilmed: Tensor) -> float:
         """A cautious estimate of the gain on a class that the footage lacks."""
         counts, before = self.classes.bincount()[self.classes], self.scores(self.current)
@@ -120,20 +130,24 @@ class Check:
             shares = shares / shares.sum()
             # One more lost clip is added to the standard error, in case there are very few.
             error = torch.hypot((shares * gains).norm(), shares.max() * before.mean())
-            estimates.append((shares @ gains - error * self.checkable.float().mean()).item())
+            caution = self.checkable.float().mean() if self.is_mostly_unlabelled else 1
+            estimates.append((shares @ gains - caution * error).item())
         return min(estimates, default=-1.0)
 
     def is_safe(self, held_out: Tensor, unfilmed: Tensor) -> bool:
         """Whether an even mix of all the classes would do about as well as now."""
-        total, gains = self.targets.shape[1], self.scores(held_out) - self.scores(self.current)
-        shares = self.confirmed[self.classes] / (self.classes.bincount()[self.classes] * total)
+        total, before = self.targets.shape[1], self.scores(self.current)
+        gains, shares = self.scores(held_out) - before, 1 / self.classes.bincount()[self.classes]
         # Rare classes rest on few clips, so allow for the standard error that they add.
         noise = ((shares * gains).norm() - shares.mean() * gains.norm()).clamp_min(0)
-        lacking = 1 - self.confirmed.float().mean().item()
-        if len(gains) < len(self.everywhere) / 2:  # A class may be filmed, though it has no label.
+        gain, lacking = (shares @ gains - noise) / total, 1 - self.confirmed.float().mean().item()
+        if self.is_sparse:  # Nothing can be measured, so suppose that a label mends a few mistakes.
+            is_labelled = self.evidence.labels[self.evidence.known] != UNLABELLED
+            gain = (shares * is_labelled) @ (1 - before) / (5 * total)
+            lacking = 1 - len(self.classes.unique()) / total
+        if self.is_mostly_unlabelled:  # A class may be filmed, though it has no label.
             lacking = min(lacking, 1 - effective_classes(self.everywhere.softmax(1)) / total)
-        gain = shares @ gains - 1.5 * noise + lacking * self.unfilmed_gain(unfilmed)
-        return bool(gain >= -TOLERANCE)
+        return bool(gain + lacking * self.unfilmed_gain(unfilmed) >= -TOLERANCE)
 
     def _contradiction(self, candidate: Candidate) -> str | None:
         """A view that seems to work is overruled only by targets that are shown to be right."""
@@ -161,18 +175,25 @@ class Check:
 
     def objection(self, candidate: Candidate) -> str | None:
         """Why the current view should stay, or None if the candidate should take its place."""
-        is_sparse = self.classify and self.checkable.float().mean() <= 0.5  # One label a class.
         if self.classify:
-            if len(self.classes.unique()) < 2 or not (is_sparse or self.confirmed.sum() > 1):
+            if len(self.classes.unique()) < 2 or not (self.is_sparse or self.confirmed.sum() > 1):
                 return "the labels or teachers clearly show no more than one class"
             if reason := self._contradiction(candidate):
                 return reason
             if not self.is_safe(candidate.held_out, candidate.unfilmed):
                 return "a change would cost the classes that are rare or missing in the footage"
         gains = (self.scores(candidate.held_out) - self.scores(self.current))[self.checkable]
-        if is_sparse:
-            is_better = gains.sum() >= 0 and not self.scores(self.current).all()
+        if self.is_sparse:
+            is_better = (
+                z_score(gains, self.stretches[self.checkable]) > -1
+                and not self.scores(self.current).all()
+            )
         else:  # The more classes the footage lacks, the more is at risk, so the surer the gain.
             lacking = 1 - self.confirmed.float().mean().item() if self.classify else 0
             is_better = z_score(gains, self.stretches[self.checkable]) > 0.5 + 2 * lacking
+            if self.classify:  # Beating a view that does no better than chance is not enough.
+                said, wanted = (
+                    F.one_hot(t.argmax(1), t.shape[1]) for t in (candidate.held_out, self.targets)
+                )
+                is_better &= relatedness(said.float(), wanted.float(), self.stretches) > SIGNIFICANT
         return None if is_better else "a change would not do better on held-out clips"

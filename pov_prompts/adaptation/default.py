@@ -176,8 +176,8 @@ class Adapting:
         head = self_trained(evidence, evidence.raw.outputs, self._outputs(evidence, view))
         if head is None:
             self.result.reason = (
-                "the model puts nearly all the clips in a few classes, and without labels or "
-                "teachers it cannot tell whether that is right"
+                "the clips fall into too few classes to tell the camera's bias from the footage's. "
+                "Film more actions, or add labels or teachers"
             )
             return None
         self.result.kept = "head"

@@ -41,12 +41,13 @@ def camera_bias(logits: Tensor) -> tuple[Tensor, Tensor]:
 def self_trained(evidence: Evidence, current: Tensor, aligned: Tensor) -> ViewHead | None:
     """A head that removes the camera's bias from `aligned`, and adds a fit to pseudo-labels.
 
-    None if the clips seem to be of too few classes to show the bias.
+    None if the clips are too few, or seem to be of too few classes, to show the bias.
     """
     count = current.shape[1]
     shift = current.mean(0) - aligned.mean(0)  # Aligning took the mix of classes for a bias.
     bias, p = camera_bias(aligned + shift)
-    if (variety := effective_classes(p)) < min(max(3, count**0.5), 0.8 * count):
+    variety = effective_classes(p)
+    if len(p) < count or variety < min(max(3, count**0.5), 0.8 * count):
         return None
     logits = centred(aligned + shift - bias)
     # Pseudo-labels favour the classes that were filmed, so they count only as far as all were.
