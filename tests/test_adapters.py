@@ -196,7 +196,7 @@ def add_head(model, clips, view):
         (HEAD, {"head.bias": torch.ones(4)}, r"bias has shape \[4\], not \[5\]"),
         (HEAD, {"head.bias": torch.ones(5).long()}, "floating-point"),
         (HEAD, {"head.bias": torch.full([5], torch.inf)}, "not finite"),
-        (HEAD, {"head.weight": torch.ones(5, 9000)}, "limit of 7,200"),
+        (HEAD, {"head.weight": torch.ones(5, 9000)}, "limit of 7,552"),
         (HEAD, {"head.weight": torch.ones(5, 7)}, "for 7 descriptor values"),
         (HEAD, {"head.weight": torch.ones(1, 7), "head.bias": torch.ones(1)}, "for 1 outputs"),
         (

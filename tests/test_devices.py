@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pov_prompts import InputError, load_backbone, load_pretrained, wrap_with_view_prompts
-from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.runs.settings import KINETICS, TrainSettings
 from pov_prompts.training import devices
 from pov_prompts.training.loop import Schedule, fit
 from pov_prompts.training.objectives import LearnActions
@@ -82,7 +82,7 @@ def test_a_gpu_gives_each_host_the_cpus_outputs_and_gradients(name, precision, d
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_the_default_batch_trains_in_6_gb_of_a_real_card(precision):
-    backbone, shape = load_backbone(TrainSettings().backbone, pretrained=False)
+    backbone, shape = load_backbone(KINETICS, pretrained=False)
     model = wrap_with_view_prompts(backbone, preprocessing=shape)
     clips = torch.randint(256, (16, shape.num_frames, 3, *shape.size)).byte()
     items = [{"clip": clip, "index": index} for index, clip in enumerate(clips)]

@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves
 from pov_prompts import load_backbone, wrap_with_view_prompts
 from pov_prompts.hosts.pooling import relative
 from pov_prompts.method.losses import information_maximization_loss
-from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.runs.settings import KINETICS
+from pov_prompts.runs.train import FINE_TUNING
 from pov_prompts.training import gradients
 from pov_prompts.training.inference import model_input
 from pov_prompts.training.loop import Objective, Schedule, _Batches
@@ -24,7 +25,6 @@ from pov_prompts.training.objectives import LearnActions
 from pov_prompts.training.runtime import Runtime
 
 CARD, CONTEXT = 6 * 10**9, 5 * 10**8
-SETTINGS = TrainSettings()
 
 
 class Memory(TorchDispatchMode):
@@ -105,7 +105,7 @@ def stop(loss):
 
 @pytest.fixture(scope="module")
 def default_model():
-    backbone, preprocessing = load_backbone(SETTINGS.backbone, pretrained=False)
+    backbone, preprocessing = load_backbone(KINETICS, pretrained=False)
     return wrap_with_view_prompts(backbone, ["a", "b"], preprocessing=preprocessing)
 
 
@@ -113,7 +113,7 @@ def default_model():
 @pytest.mark.parametrize("compares", [False, True])
 def test_the_default_batch_fits_a_card_of_6_gb(compares, default_model, monkeypatch):
     model, preprocessing = deepcopy(default_model), default_model.preprocessing
-    size, card = SETTINGS.batch_size, FakeCard()
+    size, card = FINE_TUNING.batch_size, FakeCard()
     labels = torch.zeros(size, dtype=torch.long)
     objective = Compares(model) if compares else LearnActions(model, labels, 0.1, whole=True)
     for module in objective.train().modules():

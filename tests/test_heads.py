@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from pov_prompts import load_backbone, load_pretrained, load_view_prompts, wrap_with_view_prompts
 from pov_prompts.method.corrections import ViewHead
+from pov_prompts.method import motion
 from pov_prompts.method.pooling import describe_layer, folded
 from tests.hosts import HOSTS, assert_differs, assert_equal, build, tensor_of, wrapped
 
@@ -83,7 +84,8 @@ def test_frame_by_frame_the_image_model_sees_only_images(name, size, tmp_path):
     )
     with model.prompts_disabled():
         found = model.features(clips)[1]
-    assert_equal(found, torch.cat([describe_layer(m[None]) for m in maps], -1).flatten(), 1e-4)
+    expected = torch.cat([describe_layer(m[None]) for m in maps], -1).flatten()
+    assert_equal(found[: -motion.SIZE], expected, 1e-4)
 
     model.add_view("c", rank=2)
     for parameter in model.view_prompts.parameters():

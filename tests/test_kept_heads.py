@@ -12,7 +12,7 @@ from pov_prompts.backbones.processors import crop_of
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.data.transforms import Augmentation
-from pov_prompts.runs.settings import TrainSettings
+from pov_prompts.runs.settings import KINETICS, TrainSettings
 from pov_prompts.runs.train import start_run
 from tests.clips import frame_numbers, numbered_frames, write_csv, write_frames, write_video
 
@@ -32,7 +32,7 @@ def test_a_kinetics_head_gets_the_pictures_of_torchvisions_transform(kept, tmp_p
     write_frames(tmp_path / "one", [picture])
     write_frames(tmp_path / "two", [picture[::-1]])
     source = manifest_of(tmp_path, {"one": "archery", "two": "bowling" if kept else "my own"})
-    run = start_run(source, TrainSettings(stage="views"))
+    run = start_run(source, TrainSettings(backbone=KINETICS, stage="views"))
     expected = WEIGHTS.transforms()(torch.from_numpy(picture).permute(2, 0, 1)[None])
     gap = (run.inputs(source.rows)[0] - expected).abs().max() * 0.225 * 255  # In grey levels.
     assert gap < 2.5 if kept else gap > 50

@@ -10,7 +10,7 @@ from pov_prompts import adapt, evaluate, suggest_labels
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.method.motion import emphasis
 from pov_prompts.runs.run import Run
-from pov_prompts.runs.settings import AdaptSettings, TrainSettings
+from pov_prompts.runs.settings import TrainSettings
 from pov_prompts.runs.train import train
 from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.ridge import Ridge, Standardised
@@ -75,7 +75,6 @@ class Camera:
             teachers=teachers,
             labels={i: rows[i].label for i in labelled},
             groups=[row.recording or row.event for row in rows] if grouped else None,
-            augmented=run.inputs(rows, augmentation=run.augmentation(AdaptSettings())),
             precision="auto",
             **{"refine": False} | options,
         )

@@ -12,6 +12,7 @@ EXTRAS = {
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
     "analysis": ("jinja2", "matplotlib", "scipy", "sklearn"),
     "lerobot": ("pyarrow",),
+    "rig": ("metaworld",),
 }
 """Each extra's libraries, by the names that they are imported under."""
 

@@ -107,25 +107,25 @@ class _Terms:
 def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -> Tensor:
     """Shrink the ridge terms, or lower the filmed classes' logits, until the rest are safe.
 
-    If it costs the filmed classes little, this goes on until the missing ones lose nothing at all.
+    Among safe weights, a loss on the missing classes counts by their share, up to an equal one.
     """
     # Favouring frequent classes is safe only as far as the cost to the others can be measured.
     weights[3] = weights[3].clamp(max=weights[3].abs() * check.confirmed.float().mean())
     missing = 1 - len(check.classes.unique()) / held_out.shape[1]
     step = torch.tensor([0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25])
-    best, most = weights, -1.0
+    best, most = weights, -torch.inf
     for share in (1.0, 0.5, 0.25):
         for lowered in range(35):
             tried = weights * torch.tensor([1, share, share, share]) - lowered * step
             filmed, others = held_out @ tried, unfilmed @ tried
             if not check.is_safe(filmed, others):
                 continue
-            spares_all = not missing or missing * check.unfilmed_gain(others) >= -TOLERANCE / 2
-            if spares_all and share == 1 and not lowered:
+            loss = max(0, -check.unfilmed_gain(others)) * missing / max(missing, 1 - missing)
+            if not loss and share == 1 and not lowered:
                 return tried
-            score = check.scores(filmed).mean().item() + 4 * TOLERANCE * spares_all
+            score = check.scores(filmed).mean().item() - loss
             best, most = (tried, score) if score > most else (best, most)
-            if spares_all:
+            if not loss:
                 break
     return best
 

@@ -29,7 +29,7 @@ def relatedness(first: Tensor, second: Tensor, groups: Tensor) -> float:
     """The z-score of the covariance of two `[N, K]` tables, against shuffles of whole groups."""
     first, second = first - first.mean(0), second - second.mean(0)
     products, generator = first @ second.T, torch.Generator().manual_seed(0)
-    places = torch.rand(200, int(groups.max()) + 1, generator=generator)[:, groups]
-    shuffled = products[torch.arange(len(groups)), places.argsort(dim=1, stable=True)].sum(1)
+    places = torch.rand(200, int(groups.max()) + 1, generator=generator, device="cpu")[:, groups]
+    shuffled = products[torch.arange(len(groups), device="cpu"), places.argsort(dim=1, stable=True)].sum(1)
     by_shuffling = products.trace() / shuffled.square().mean().sqrt().clamp_min(1e-30)
     return max(by_shuffling.item(), z_score(products.diagonal(), groups))

@@ -19,6 +19,7 @@ from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
 from pov_prompts.runs.teachers import teachers_of
 from pov_prompts.training.items import group_numbers, label_tensor
+from pov_prompts.training.jitter import Jittered
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
 
@@ -102,10 +103,11 @@ def adapt(
         places = {row.moment: place for place, row in enumerate(theirs)}
         paired = {i: places[row.moment] for i, row in enumerate(rows) if row.moment in places}
         teachers[view] = Teacher(run.inputs(theirs, cache_bytes=0), paired)
+    augmented = run.inputs(rows, augmentation=run.augmentation(settings))
     footage = Footage(
         plan.view,
         run.inputs(rows),
-        run.inputs(rows, augmentation=run.augmentation(settings)),
+        Jittered(augmented, recolour=True) if settings.method in ("auto", "pairs") else augmented,
         label_tensor([row.label for row in rows], len(rows), run.classes),
         teachers,
         group_numbers([row.recording or row.video for row in rows], len(rows)),

@@ -106,7 +106,7 @@ class Settings:
     )
     learning_rate: float | None = setting(
         None,
-        "The peak learning rate. By default, 2e-4 for a pretrained backbone in train, and 3e-3 "
+        "The peak learning rate. By default, 2e-4 for a pretrained backbone in train, and 8e-3 "
         "for a new camera's prompts.",
         span=(1e-9, 10),
     )

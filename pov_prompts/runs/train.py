@@ -172,7 +172,12 @@ def start_run(source: Manifest, settings: TrainSettings) -> Run:
     model.class_parts = _class_parts(respelled(source, model).rows, model.classes or ())
     folder = Path(settings.backbone_name)
     name = folder.name if folder.exists() else settings.backbone_name
-    run = Run(model, {"train": asdict(settings) | {"backbone": name}}, {}, footprint(source.rows))
+    used = {
+        "backbone": name,
+        "stage": "views" if settings.is_frozen else "all",
+        "tokens": model.view_prompts.num_tokens,
+    }
+    run = Run(model, {"train": asdict(settings) | used}, {}, footprint(source.rows))
     run.remember(read_record(folder, "footprint"))
     return run
 
