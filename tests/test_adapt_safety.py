@@ -1,5 +1,7 @@
 """Whatever the footage, adapting must not spoil a camera, and must not waste good evidence."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 
@@ -142,3 +144,20 @@ def test_datasets_of_tuples_and_dicts_with_labels_by_name_give_the_same_view():
     assert all(torch.equal(m(clips, "new"), models[0](clips, "new")) for m in models[1:])
     with pytest.raises(TypeError, match=r"adapt\(\) got an unexpected keyword argument 'lr'"):
         adapt(models[0], "new", clips, lr=1)
+
+
+@seeds
+@pytest.mark.parametrize("others", [False, True])
+def test_exactly_one_label_a_class_helps_a_camera_that_fails(others, seed):
+    world = World(gap=1, seed=seed)
+    world.network = deepcopy(world.network)
+    for parameter in world.network[-1].parameters():
+        parameter.data /= 20  # So that it is not confident.
+    model, (moments, labels) = world.model(), world.draw(200)
+    rows = list({label: index for index, label in enumerate(labels.tolist())}.values())
+    clips = world.new(moments)
+    if others:
+        result = adapt(model, "new", clips, labels={row: labels[row] for row in rows})
+    else:
+        result = adapt(model, "new", clips[rows], labels=labels[rows])
+    assert result.before is None and world.gain(model) > 10

@@ -265,7 +265,9 @@ def test_an_action_that_shows_only_by_its_side_at_the_edge_of_a_wide_picture(tmp
     assert scores["all"]["action"]["top1"] == 1
 
 
-@pytest.mark.parametrize(("seconds", "said"), [(0.5, "about 16 minutes"), (9, "The default recipe")])
+@pytest.mark.parametrize(
+    ("seconds", "said"), [(0.5, "about 16 minutes"), (9, "The default recipe")]
+)
 def test_a_long_job_says_so_first(tiny_data, tmp_path, monkeypatch, seconds, said):
     monkeypatch.setattr(estimate, "seconds_a_pass", lambda *_: seconds)
     monkeypatch.setattr("pov_prompts.training.stages.fit", Mock(return_value=[]))

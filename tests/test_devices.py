@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pov_prompts import InputError, load_backbone, load_pretrained, wrap_with_view_prompts
-from pov_prompts.runs.settings import KINETICS, TrainSettings
+from pov_prompts.runs.settings import KINETICS
 from pov_prompts.training import devices
 from pov_prompts.training.loop import Schedule, fit
 from pov_prompts.training.objectives import LearnActions

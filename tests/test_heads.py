@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from pov_prompts import load_backbone, load_pretrained, load_view_prompts, wrap_with_view_prompts
-from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method import motion
+from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.pooling import describe_layer, folded
 from tests.hosts import HOSTS, assert_differs, assert_equal, build, tensor_of, wrapped
 

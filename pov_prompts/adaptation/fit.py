@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
+from pov_prompts.adaptation.check import Candidate, Check
 from pov_prompts.adaptation.targets import centred, evened, sharpened, with_labels
 from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.view import View

@@ -21,7 +21,7 @@ def stretches(similarities: Tensor, usual: Tensor, groups: Tensor | None) -> Ten
 
 def z_score(values: Tensor, groups: Tensor) -> float:
     """Of the sum of `values`, if each group's sum were as likely to be positive as negative."""
-    sums = groups.bincount(values.double())
+    sums = groups.bincount(values.double()).double()  # It is of integers if there are no values.
     return (sums.sum() / sums.norm().clamp_min(1e-30)).item()
 
 
@@ -30,6 +30,7 @@ def relatedness(first: Tensor, second: Tensor, groups: Tensor) -> float:
     first, second = first - first.mean(0), second - second.mean(0)
     products, generator = first @ second.T, torch.Generator().manual_seed(0)
     places = torch.rand(200, int(groups.max()) + 1, generator=generator, device="cpu")[:, groups]
-    shuffled = products[torch.arange(len(groups), device="cpu"), places.argsort(dim=1, stable=True)].sum(1)
+    rows = torch.arange(len(groups), device="cpu")
+    shuffled = products[rows, places.argsort(dim=1, stable=True)].sum(1)
     by_shuffling = products.trace() / shuffled.square().mean().sqrt().clamp_min(1e-30)
     return max(by_shuffling.item(), z_score(products.diagonal(), groups))
