@@ -41,9 +41,14 @@ class MixedHeads(nn.Linear):
 
     def shares(self, features: Tensor) -> Tensor:
         """`[B, S]`: how well each kind fits each clip, under independent Gaussian features."""
-        deviations = self.deviations.float()
-        distances = ((features.float()[:, None] - self.means) / deviations).square()
-        return (-SHARPNESS * ((distances / 2 + deviations.log()) * self.emphasis).sum(2)).softmax(1)
+        means, deviations = self.means.float(), self.deviations.float()
+        # The squared distances are expanded into products, around a centre that keeps them exact.
+        centred, means = features.float() - means[0], means - means[0]
+        weights = self.emphasis / deviations.square()
+        costs = (weights * means.square() / 2 + self.emphasis * deviations.log()).sum(1)
+        with torch.autocast(features.device.type, enabled=False):
+            costs = costs + centred.square() @ weights.T / 2 - centred @ (weights * means).T
+        return (-SHARPNESS * costs).softmax(1)
 
     def forward(self, features: Tensor) -> Tensor:
         others = F.linear(features, self.other_weights.flatten(0, 1), self.other_biases.flatten())
