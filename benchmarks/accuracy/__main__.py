@@ -17,8 +17,9 @@ from demo import demo
 from fine_tuned import fine_tuned
 from frozen import frozen
 from prompts import prompts
+from times import times
 
-TABLES = {table.__name__: table for table in (frozen, prompts, fine_tuned, demo)}
+TABLES = {table.__name__: table for table in (frozen, prompts, fine_tuned, demo, times)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
