@@ -14,6 +14,7 @@ from pov_prompts import (
     train_frozen,
     wrap_with_view_prompts,
 )
+from pov_prompts.method.corrections import ViewHead
 from tests.hosts import assert_equal, build
 
 
@@ -93,3 +94,30 @@ def test_prompts_begin_from_the_warm_start(monkeypatch, rank, share):
     )
     adapt(model, "wrist", wrist(front), teachers={"front": front}, rank=rank)
     assert_equal(seen[0], share * model.view_prompts.starter.up[0][-1])
+
+
+@pytest.mark.parametrize(
+    ("change", "refine", "varied", "used"),
+    [
+        (50, True, True, True),
+        (0, True, True, False),
+        (50, False, True, False),
+        (50, True, False, False),
+    ],
+)
+def test_unlabelled_clips_take_a_warm_start_that_changes_their_classes(
+    monkeypatch, change, refine, varied, used
+):
+    model, (front, _) = bare(classes=list("abcdefghijklmnopqrst")), scenes(40, 0)
+    model.add_view("simulated", rank=3)
+    model.view_prompts.starter = model.view_prompts["simulated"].bottleneck.requires_grad_(False)
+    model.view_prompts.starter.up[0].normal_().mul_(change)
+    model.drop_view("simulated")
+
+    def self_trained(evidence, *_):
+        weight = torch.zeros(20, evidence.raw.descriptors.shape[1])
+        return ViewHead(weight, torch.zeros(20), torch.ones(())) if varied else None
+
+    monkeypatch.setattr("pov_prompts.adaptation.default.self_trained", self_trained)
+    assert adapt(model, "wrist", wrist(front), refine=refine).applied == varied
+    assert ("wrist" in model.view_prompts.ranks) == used

@@ -10,7 +10,7 @@ from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts.adaptation import matching, memory
 from pov_prompts.adaptation.alignment import align
 from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
-from pov_prompts.adaptation.evidence import Evidence, Footage, gather
+from pov_prompts.adaptation.evidence import Evidence, Footage, gather, read_own
 from pov_prompts.adaptation.fit import Numbers, fit_classes, fit_outputs, with_head
 from pov_prompts.adaptation.folds import z_score
 from pov_prompts.adaptation.result import Adaptation
@@ -22,6 +22,9 @@ from pov_prompts.method.view import View
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.ridge import moments
 from pov_prompts.training.stages import Stages
+
+CONFIRMED = 0.6
+"""An unlabelled camera does without the warm start if that shares this many of its predictions."""
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Adapting:
         is_one_of = bool(model.classes) and model.host.ending != "sigmoid"
         self.classify = is_one_of or bool(footage.labelled()) or not footage.teachers
         if not len(evidence.known):
-            return self._unlabelled(evidence)
+            return self._unlabelled(*self._warmed(evidence))
         check = self._check(evidence)
         if evidence.taught.any():
             pairs = self._check(evidence.unlabelled()) if footage.labelled() else check
@@ -164,15 +167,28 @@ class Adapting:
                     getattr(view.head, name).lerp_(getattr(other.view.head, name), 1 / count)
         return view
 
+    def _warmed(self, evidence: Evidence) -> tuple[Evidence, View]:
+        """The view under the warm start, if that changes its predictions as for a far camera."""
+        model, tuning, view = self.model, self.stages.tuning, copy.deepcopy(self.current)
+        if tuning.refine and not view.corrects and view.bottleneck is None:
+            view.bottleneck = matching.warm_start(model, tuning)
+            if view.bottleneck is not None:
+                model.view_prompts[self.footage.view] = view
+                raw = read_own(model, self.footage, evidence.indices, self.stages.runtime)
+                same = raw.outputs.argmax(1) == evidence.raw.outputs.argmax(1)
+                if same.float().mean() < CONFIRMED:
+                    return replace(evidence, raw=raw), view
+        return evidence, self.current
+
     @torch.no_grad()
     @cpu_by_default()
-    def _unlabelled(self, evidence: Evidence) -> View | None:
+    def _unlabelled(self, evidence: Evidence, start: View) -> View | None:
         if self.current.corrects:
             self.result.reason = (
                 "it was adapted before, and unlabelled clips cannot show that a change is better"
             )
             return None
-        view = self._aligned(evidence, self.current)
+        view = self._aligned(evidence, start)
         head = self_trained(evidence, evidence.raw.outputs, self._outputs(evidence, view))
         if head is None:
             self.result.reason = (

@@ -17,7 +17,7 @@ from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts.adaptation.check import Check
 from pov_prompts.adaptation.evidence import Evidence, Footage, read_own
 from pov_prompts.hosts.layers import Layers
-from pov_prompts.method.bottlenecks import new_bottleneck
+from pov_prompts.method.bottlenecks import Bottleneck, new_bottleneck
 from pov_prompts.method.view import View
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.loop import Schedule
@@ -25,7 +25,7 @@ from pov_prompts.training.objectives import OnView
 from pov_prompts.training.reading import Chosen
 from pov_prompts.training.ridge import moments
 from pov_prompts.training.stages import Stages
-from pov_prompts.training.tuning import Budget
+from pov_prompts.training.tuning import Budget, Tuning
 
 BUDGET = Budget(8e-3, clips=1_600, most=16, token_dropout=0.5, batch_size=8)
 TEMPERATURE = 0.05
@@ -91,6 +91,14 @@ class Matching(OnView):
         return F.cross_entropy(own @ theirs.T / TEMPERATURE, index)
 
 
+def warm_start(model: PromptedModel, tuning: Tuning) -> Bottleneck | None:
+    """A copy of the model's warm start, if it has one that these settings allow."""
+    warm = model.view_prompts.starter
+    if warm is None or tuning.starter is False or tuning.rank not in (None, warm.rank):
+        return None
+    return copy.deepcopy(warm)
+
+
 def train_prompts(
     model: PromptedModel, footage: Footage, evidence: Evidence, rows: Tensor, stages: Stages
 ) -> tuple[View, Evidence] | None:
@@ -99,12 +107,11 @@ def train_prompts(
     None if the view can have no prompts. The model is left as it was.
     """
     prompts, name, tuning = model.view_prompts, footage.view, stages.tuning
-    current, view, warm = prompts[name], copy.deepcopy(prompts[name]), prompts.starter
+    current, view = prompts[name], copy.deepcopy(prompts[name])
     view.alignment = view.head = None
     if view.bottleneck is None and model.host.widths and tuning.rank != 0:
-        if warm is not None and tuning.starter is not False and tuning.rank in (None, warm.rank):
-            view.bottleneck = copy.deepcopy(warm)
-        else:
+        view.bottleneck = warm_start(model, tuning)
+        if view.bottleneck is None:
             with stages.runtime.seeded(tuning.seed):
                 view.bottleneck = new_bottleneck(model.host.widths, tuning.rank)
     if not list(view.parameters()):
