@@ -41,7 +41,8 @@ def cases(camera):
         "synchronised": ((every, every), {"refine": True}),
         "half of the classes synchronised": ((filmed, filmed), {"refine": True}),
         "12 suggested labels": ((every, (), suggested), {}),
-        "unlabelled": ((every,), {}),
+        "unlabelled, no warm start": ((every,), {}),
+        "unlabelled": ((every,), {"refine": True}),
         **{
             f"unlabelled: {name}": ((every,), published | {"method": name})
             for name in ("paper", "tent", "shot", "aad")
