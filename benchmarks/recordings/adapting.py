@@ -1,4 +1,4 @@
-"""Adapting from uncut videos. The target is within 5 points of adapting from the trimmed clips."""
+"""Adapting from uncut videos, beside adapting from the trimmed clips."""
 
 from argparse import Namespace
 from collections import defaultdict
@@ -51,7 +51,8 @@ def measure(options: Namespace, manifest: Manifest, folder: Path) -> None:
             for name, source in sources.items():
                 run = Run.load(options.run)
                 if source:
-                    plan = plan_adaptation(run, source, view, settings)
+                    cameras = source.select([*base.model.views, view])
+                    plan = plan_adaptation(run, cameras, view, settings)
                     runtime.say(str(adapt(run, plan, settings, runtime)))
                 found = [one["predictions"][0]["label"] for one in predict(run, test, runtime)]
                 right = [label == row.label for label, row in zip(found, test, strict=True)]
