@@ -1,1 +1,1 @@
-"""Errors, files and progress: what any program needs."""
+"""General helpers for errors, files and progress, which know nothing of models or video."""

@@ -1,4 +1,4 @@
-"""The errors that users can act on, and the quoting of their words in messages."""
+"""The errors that users can act on, and helpers to quote their input in messages."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey, or that UTF-8 cannot hold."""
+    """Escape terminal control characters, and surrogates, which UTF-8 cannot encode."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -23,7 +23,7 @@ class TrainingError(RuntimeError):
 
 
 def brief(value: object) -> str:
-    """A library's error, or a value from a stranger's file, on one line of limited length."""
+    """Shorten a library's error, or a value from an untrusted file, to one line."""
     text = " ".join(str(value)[:1000].split())
     return text if len(text) <= 400 else text[:400] + "..."
 

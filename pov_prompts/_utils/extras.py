@@ -19,7 +19,7 @@ EXTRAS = {
 
 @contextmanager
 def naming_extras() -> Iterator[None]:
-    """Around an import, or on a function: a missing library's error says how to install it."""
+    """A context or decorator that adds the `pip install` command to a missing library's error."""
     try:
         yield
     except ModuleNotFoundError as error:

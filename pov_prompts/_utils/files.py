@@ -1,8 +1,9 @@
-"""Writing results whole or not at all, and never over an earlier one unasked.
+"""Writing results atomically, and overwriting an earlier result only when asked.
 
-A writer fills a folder of its own under `PARTIAL`. One file is then moved into place. Several
-cannot move at once, so their folder is first renamed to end in `.whole`: before that the earlier
-result is untouched, and after it the next reader or writer can finish the moves.
+A writer fills its own staging folder under `PARTIAL`. A single file is then moved into place.
+Several files cannot be moved atomically, so their folder is first renamed to end in `.whole`. A
+crash before that rename leaves the earlier result untouched. After it, the next reader or writer
+finishes the moves.
 """
 
 import errno
@@ -41,14 +42,17 @@ def read_json(path: Path, most: int = MAX_JSON_BYTES) -> dict[str, Any]:
 
 
 def refuse_existing(*paths: Path, overwrite: bool = False) -> None:
-    """Raise if one of `paths` cannot be written, or would replace something. Call it first."""
+    """Raise if one of `paths` cannot be written, or would replace something.
+
+    Call this before a long job, so that the job does not fail only when it saves.
+    """
     for path in {path.parent: path for path in sorted(paths, key=lambda p: len(p.name))}.values():
         _try_writing(path)
     _refuse_replacing(paths, overwrite)
 
 
 def _try_writing(path: Path) -> None:
-    """Rehearse in the nearest folder that exists, since permissions do not tell the whole story."""
+    """Try a real write in the nearest existing folder, since permission bits can mislead."""
     nearest = next(filter(os.path.lexists, path.parents), path.parent)
     # Not `tempfile`, which on Windows tries other names for minutes when it is denied.
     folder = nearest / f".trial-{secrets.token_hex(4)}"
@@ -131,14 +135,15 @@ def _move(whole: Path, names: Iterable[str], folder: Path) -> None:
 
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
-    """A new folder, named after this process. Those of dead processes go first, to free space."""
+    """Yield a staging folder named after this process, after deleting those of dead ones."""
     for other in filter(_abandoned, _entries(folder / PARTIAL)):
         _discard(other)
     folder.mkdir(parents=True, exist_ok=True)
     staging = folder / PARTIAL / f"{_owner()}{os.getpid()}-{secrets.token_hex(4)}"
     try:
         for _ in range(10):
-            with suppress(FileExistsError, FileNotFoundError):  # Others remove the empty parent.
+            # Another process may remove the empty parent meanwhile, so retry.
+            with suppress(FileExistsError, FileNotFoundError):
                 staging.mkdir(parents=True)
                 break
         yield staging
@@ -158,7 +163,7 @@ def _discard(staging: Path) -> None:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Links are not followed, since the folder may have come from a stranger."""
+    """List a folder, unless it is a symbolic link: the folder may be an untrusted download."""
     try:
         return [] if folder.is_symlink() else list(folder.iterdir())
     except OSError:
@@ -170,7 +175,10 @@ def _owner() -> str:
 
 
 def _abandoned(staging: Path) -> bool:
-    """Whether its writer ran on this machine and is gone. Only POSIX has a harmless way to ask."""
+    """Whether the process that made this staging folder ran on this machine and has ended.
+
+    Only POSIX is checked, since on Windows `os.kill` would disturb a live process.
+    """
     process = staging.name.removeprefix(_owner()).partition("-")[0]
     if os.name != "posix" or staging.suffix or not staging.name.startswith(_owner()):
         return False

@@ -11,7 +11,10 @@ from pov_prompts._utils.files import finish_moves
 
 @contextmanager
 def _explained(action: str) -> Iterator[None]:
-    """The client's errors have no common base: each release has its own HTTP library and Xet's."""
+    """Turn any Hub error into an `InputError`.
+
+    The client's errors have no common base class, since its HTTP library differs by release.
+    """
     try:
         yield
     except Exception as error:
@@ -22,7 +25,7 @@ def _explained(action: str) -> Iterator[None]:
 class Source:
     """A local folder, or else a Hub repository, to read files from.
 
-    All the files of a repository come from one commit: the one that the first came from.
+    The first download pins the commit, so that all later files come from the same one.
     """
 
     location: str

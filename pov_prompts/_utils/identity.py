@@ -9,7 +9,7 @@ MOST_BYTES_READ = 2**32
 
 
 def job_hash(*parts: object) -> str:
-    """A name for everything that a result depends on. Each part must have a faithful `repr`."""
+    """Hash everything that a result depends on. Each part's `repr` must show its whole value."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=10).hexdigest()
 
 
@@ -20,10 +20,10 @@ def file_stamps(path: Path) -> list[tuple[str, int, int]]:
 
 
 def file_digests(paths: Iterable[Path]) -> dict[Path, str]:
-    """For each file or folder, a name that changes with what it holds, but not with its place.
+    """For each file or folder, a hash that depends on its content but not on its location.
 
-    Up to `MOST_BYTES_READ` in all, that is the content, so a fresh copy is the same. Reading more
-    would take minutes, and sizes and times of last change stand in for it.
+    If the files total more than `MOST_BYTES_READ`, reading them would take minutes, so their sizes
+    and timestamps are hashed instead. A fresh copy then gets another hash.
     """
     files = {path: _own_files(path) for path in dict.fromkeys(paths)}
     sizes = accumulate(file.stat().st_size for group in files.values() for file in group)
@@ -41,7 +41,7 @@ def _own_files(path: Path) -> list[Path]:
 
 
 def _stamp(path: Path) -> object:
-    """Archives and `cp -p` can keep the first of these times, but not the second."""
+    """Size, mtime and ctime. Archives and `cp -p` can preserve mtime, but not ctime."""
     stat = path.stat()
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 

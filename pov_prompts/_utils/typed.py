@@ -8,7 +8,10 @@ from pov_prompts._utils.errors import InputError, brief
 
 
 def fits(value: object, kind: Any) -> bool:
-    """For classes, unions, `list[...]` and `dict[...]`. An int is a float; a bool is neither."""
+    """Whether `value` has the type `kind`: a class, a union, `list[...]` or `dict[...]`.
+
+    An int passes as a float. A bool passes as neither.
+    """
     origin, inner = get_origin(kind), get_args(kind)
     if kind is Any:
         return True

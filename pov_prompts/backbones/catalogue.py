@@ -64,7 +64,7 @@ def refit(built: Built, preprocessing: Preprocessing) -> None:
 
 
 def base_at(built: Built, source: Source) -> Base:
-    """Name the source as the base if it is one that others can download."""
+    """Describe how to rebuild this backbone. A Hub source is recorded, but never a local path."""
     base = Base(built.architecture, built.options)
     if source.is_local:
         return base
@@ -87,7 +87,7 @@ def stated_config(source: Source) -> dict[str, Any]:
 
 @naming_extras()
 def published(source: Source, statistics: Statistics | None, framewise: bool) -> tuple[Built, Base]:
-    """A backbone that some other library or project made."""
+    """Load a backbone published by another library or project, as opposed to a saved run."""
     name = source.location
     if _is_library_name(source):
         built = build(name, pretrained=True, framewise=framewise)

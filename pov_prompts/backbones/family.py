@@ -1,4 +1,4 @@
-"""What a library of models has to provide."""
+"""What each model library's loader returns, and helpers to resize position embeddings."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ KINETICS_CROP = 224 / 256
 """Kinetics models are scored on the centre 224 pixels of a picture whose shorter side is 256."""
 MAX_CLIP_TOKENS = 2**15
 MAX_POOLED_TOKENS = 2**18
-"""An MViT may start with more, since it pools its keys."""
+"""An MViT's limit is higher, since it pools its keys and so attends over fewer tokens."""
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Built:
     """A video model, as its library made it.
 
     Attributes:
-        preprocessing: With the frame count and size to use when the user names none.
+        preprocessing: Includes the default frame count and size.
         resize: Refits the model, in place, to a frame count, height and width.
         options: With `architecture`, all that it takes to build the model again.
     """
@@ -41,7 +41,10 @@ class Built:
     options: dict[str, Any] = field(default_factory=dict)
 
     def note_origin(self, base: Base, snapshot: Snapshot | None = None) -> None:
-        """Tag the model with its `base`, whose weights are by default those that it has now."""
+        """Record on the model where it came from, so that an adapter can store only what changes.
+
+        `snapshot` hashes the weights of `base`. By default those are the model's current ones.
+        """
         snapshot = snapshot or Snapshot.of(named_weights(self.model))
         setattr(self.model, ATTRIBUTE, Origin(base, self.preprocessing, self.classes, snapshot))
         self.model.requires_grad_(True).eval()
@@ -71,7 +74,7 @@ def resize_parameter(
 
 
 def check_tokens(grid: Sequence[int], most: int) -> None:
-    """Attention's cost grows with the square of this count, and a stranger's config can set it."""
+    """Refuse too many tokens: attention's cost is quadratic, and configs are untrusted."""
     if prod(grid) > most:
         raise InputError(
             f"A clip of this size makes {prod(grid):,} tokens, and the limit for this backbone is "

@@ -1,4 +1,4 @@
-"""Making a video model of an image model, with no change to what its weights see."""
+"""Making a video model of an image model by running it on each frame separately."""
 
 import re
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from pov_prompts.method.pooling import COSINES
 
 DEFAULT_FRAMES = 8
 DEFAULT_PATCHES = 8
-"""On each side of a frame, unless a size is asked for."""
+"""Patches along each side of a frame, unless a size is given."""
 
 _AFTER_THE_LAYERS = re.compile(
     r"(vision_model\.)?(norm|fc_norm|layernorm|post_layernorm|attn_pool|pooler|head)"
@@ -31,7 +31,7 @@ def shaped(patch: int, aspect: float) -> tuple[int, int]:
 
 
 def _cut_after(image_model: Any, last: int) -> None:
-    """Remove what would never run, for DDP wants a gradient for every weight that trains."""
+    """Remove all that follows layer `last`, since DDP fails on trainable weights that never run."""
     blocks: Any = host_of(image_model).blocks
     del blocks[last + 1 :]
     for path, module in list(image_model.named_modules()):
@@ -42,7 +42,7 @@ def _cut_after(image_model: Any, last: int) -> None:
 
 
 class FramewiseVideo(nn.Module):
-    """Takes `[B, C, T, H, W]`, and gives the clip's descriptor until it has a `head`."""
+    """Takes `[B, C, T, H, W]`, and gives logits, or pooled features if it has no `head`."""
 
     def __init__(self, image_model: nn.Module) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ def framewise(
     resize_image_model: Callable[[Any, tuple[int, int]], None] | None,
     options: dict[str, Any] | None = None,
 ) -> Built:
-    """Put an image model that has a host under a temporal head.
+    """Wrap a supported image model so that it runs on each frame, followed by a temporal head.
 
     Args:
         patch: The side of a patch. Frames must be a whole number of them.

@@ -1,7 +1,8 @@
 """Making video models of timm's image models.
 
-Patches span two frames, every token carries a code for its time, and attention runs over the whole
-clip. On a still clip the result starts close to the image model, yet it can learn order in time.
+Patches span two frames, every token gets a temporal position encoding, and attention runs over the
+whole clip. On a still clip the result starts close to the image model, yet it can learn the order
+of frames.
 """
 
 from typing import Any
@@ -23,7 +24,7 @@ TUBELET = 2
 
 
 def _conv3d(conv: Any, profile: list[float], stride: int) -> nn.Conv3d:
-    """`conv` repeated along time, with `profile` as each copy's share."""
+    """Inflate a 2-D convolution: repeat its kernel along time, scaled by each of `profile`."""
     height, width = zip(conv.kernel_size, conv.stride, conv.padding, strict=True)
     time = (len(profile), stride, (len(profile) - stride) // 2)
     kernel, strides, padding = zip(time, height, width, strict=True)
@@ -54,7 +55,7 @@ class TubeletEmbed(nn.Module):
         weight = self.proj.weight.data
         motion = (2 / 3) * (weight[:, :1, 0] - weight[:, -1:, 0])
         weight += torch.stack([motion, -motion], 2)
-        # The time code starts at 0.3 of a channel's response to noise of unit variance.
+        # The temporal encoding starts at 0.3 times a channel's response to unit-variance noise.
         response = patch_embed.proj.weight.detach().double().flatten(1).norm(dim=1).mean()
         self.time_gain = nn.Parameter((0.3 * response).float().repeat(self.proj.out_channels))
 

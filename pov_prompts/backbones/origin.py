@@ -46,7 +46,7 @@ class Base:
 
 @dataclass(frozen=True)
 class Origin:
-    """What `load_backbone` notes on a model. `snapshot` is of the weights that `base` gives."""
+    """What `load_backbone` records on a model. `snapshot` hashes the weights of `base`."""
 
     base: Base
     preprocessing: Preprocessing

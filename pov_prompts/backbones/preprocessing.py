@@ -23,12 +23,12 @@ class Preprocessing:
         mean: Per channel, for pixels scaled to 0-1.
         std: Likewise.
         layout: The order of the backbone's input axes, `"BCTHW"` or `"BTCHW"`.
-        crop: False resizes the whole picture. True cuts out the largest centre part that has the
-            clip's shape. A share cuts out that much of its height and width: 0.875 is a resize to
-            256 and a crop to 224.
+        crop: False resizes the whole picture. True takes the largest centre crop with the clip's
+            aspect ratio. A fraction keeps that much of this crop's height and width: 0.875 is a
+            resize to 256 and a crop to 224.
         flip: Whether training clips may be mirrored.
         seconds: The usual length of a training clip, if known.
-        rate: The frames a second that the weights were trained on, if they keep to one rate.
+        rate: The frame rate that the weights were trained on, if it was fixed.
         still: The classes that had training clips in which nothing moves.
     """
 
@@ -67,11 +67,11 @@ class Preprocessing:
 
     @property
     def pixels(self) -> int:
-        """How many there are in a clip."""
+        """The number of pixels in a clip, over all its frames."""
         return self.num_frames * math.prod(self.size)
 
     def for_a_new_head(self) -> "Preprocessing":
-        """Without the crop, the rate and the mirroring, which only the old head depends on."""
+        """A copy without the crop, frame rate and mirroring, which only the old head depends on."""
         return replace(self, crop=False, flip=False, rate=None)
 
     def __call__(self, clips: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ def crop_of(source: Source) -> bool | float:
 
 
 def statistics_of(source: Source) -> tuple[list[float], list[float]]:
-    """The processor's whole effect on pixels, as a mean and std for pixels scaled to 0-1."""
+    """The processor's rescaling and normalisation, as one mean and std for pixels in 0-1."""
     for settings in _processors(source):
         with suppress(*_MALFORMED):
             return _effect(settings)

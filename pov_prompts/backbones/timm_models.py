@@ -72,7 +72,8 @@ def build(name: str, pretrained: bool, by_frame: bool = False) -> Built:
 
     if not re.fullmatch(r"[\w.-]+", name) or not is_model(name):
         raise InputError(f"timm has no model {name!r}.")
-    # Refuse other architectures before downloading them, if this timm can build with no memory.
+    # Refuse an unsupported architecture before downloading it, by building it on the meta device.
+    # Some timm releases cannot do that.
     with suppress(RuntimeError), torch.device("meta"):
         host_type_of(timm.create_model(name))
     try:

@@ -12,7 +12,7 @@ AS_TRAINED = Preprocessing(16, (224, 224), *KINETICS_STATISTICS, crop=KINETICS_C
 
 
 def _resize(model: Any, shape: tuple[int, int, int]) -> None:
-    """Only v1 has tables to resize here; v2 interpolates its relative ones on each call."""
+    """Resize v1's absolute position embeddings. v2 interpolates its relative ones on each call."""
     encoding, grid = model.pos_encoding, grid_after(model.conv_proj, shape)
     resize_parameter(encoding, "temporal_pos", [encoding.temporal_size], grid[:1])
     resize_parameter(encoding, "spatial_pos", encoding.spatial_size, grid[1:])
@@ -56,7 +56,8 @@ def build_tiny() -> Built:
         patch_embed_stride=(2, 8, 8),
         patch_embed_padding=(1, 2, 2),
     )
-    # Most patch filters start blind to what stands still, which a small data set cannot teach them.
+    # Most patch filters start with zero mean over time, so they respond only to motion. A small
+    # data set is not enough to learn that.
     moving = model.conv_proj.weight.data[12:]
     moving.copy_(4 * (moving - moving.mean(2, keepdim=True)))
     return Built(model, "mvit-tiny", Preprocessing(8, (64, 64), *KINETICS_STATISTICS), _resize)

@@ -61,7 +61,7 @@ def _built(model: Any, statistics: tuple[Any, Any], classes: list[str] | None) -
     if config.model_type not in _VIDEO_MODELS:
         patch = int(torch.tensor(config.patch_size).max())
         return framewise(model, architecture, statistics, patch, None, options)
-    # Pretraining leaves no way to pool the tokens but their mean.
+    # A model that was only pretrained has no trained pooler, so its tokens are averaged.
     if config.model_type == "vjepa2":
         model.vjepa2.predictor = None
         model.pooler = TokenMean() if options.get("mean_feature") else model.pooler
@@ -73,7 +73,7 @@ def _built(model: Any, statistics: tuple[Any, Any], classes: list[str] | None) -
 
 
 def build(model_type: str, options: Mapping[str, Any]) -> Built:
-    """A model with random weights, for stored ones to go into."""
+    """Build the architecture with random weights, ready for stored weights to be loaded."""
     import transformers
 
     problem = f"Cannot build a transformers {model_type!r} with {listed(options)}"
@@ -90,12 +90,12 @@ def build(model_type: str, options: Mapping[str, Any]) -> Built:
         config = model_class.config_class(**options)
         _check_size(config)
         return _built(model_class(config), ((0.5,) * 3, (0.5,) * 3), None)
-    except Exception as error:  # transformers 5 rejects an option with no narrower kind.
+    except Exception as error:  # transformers 5 has no specific error for a bad option.
         raise InputError(f"{problem}: {brief(error)}") from error
 
 
 def _check_size(config: Any) -> None:
-    """Refuse a stranger's sizes before anything of that size is made."""
+    """Refuse oversized models before allocating them, since the config is untrusted."""
     stated, width = config.to_dict(), config.hidden_size
     if not isinstance(width, int):
         raise InputError(f"hidden_size: expected int, but got {width!r}.")
@@ -133,7 +133,8 @@ def read(source: Source, model_type: str, statistics: tuple[Any, Any] | None) ->
     if missing := sorted(key for key in absent if not key.startswith(_MAY_BE_ABSENT)):
         raise InputError(f"{source.location} lacks the weights {listed(missing)}.")
     classes = None
-    if "classifier.weight" in absent:  # A random one would never load again.
+    # Drop the random classifier, which a later load could not reproduce.
+    if "classifier.weight" in absent:
         model.classifier = nn.Identity()
     elif model_type in _VIDEO_MODELS:
         classes = [name for _, name in sorted(model.config.id2label.items())]

@@ -22,8 +22,10 @@ from pov_prompts.kernels import machine
 from pov_prompts.kernels.int8 import in_int8
 
 _X86 = torch.backends.mkl.is_available()
-_MOST_SCORES = 2**26  # Above this, fused attention is worth its time for the memory that it saves.
-# A block's tensors are up to six times its input. Together they must stay under about 64 MB.
+# With more attention scores than this, the slower fused kernel is used to save memory.
+_MOST_SCORES = 2**26
+# The most values in one piece of a batch. A block's activations are up to six times its input, and
+# must total under about 64 MB for malloc to reuse their memory.
 _MOST_VALUES = 650_000
 _FEWEST_PRODUCTS = 2**22  # Below this, oneDNN's fixed cost outweighs the gain.
 
@@ -43,7 +45,7 @@ def _onednn_works() -> bool:
 
 
 def _onednn_types() -> list[torch.dtype]:
-    """The types in which oneDNN beats the stock linear layer here. Only AMD has SSE4a."""
+    """The dtypes in which oneDNN beats the stock linear layer here. SSE4a identifies AMD."""
     needs = {torch.float32: {"avx512", "sse4a"}, torch.bfloat16: {"avx512_bf16"}}
     return [dtype for dtype, features in needs.items() if features <= machine.FEATURES]
 
@@ -68,7 +70,10 @@ class _Linear(torch.autograd.Function):
 
 
 def cpu_pieces(tokens: Tensor) -> Sequence[Tensor]:
-    """Cut up a large batch: malloc returns large amounts to the system, and refilling is slow."""
+    """Split a large batch into pieces whose memory malloc can reuse.
+
+    malloc returns larger blocks to the system, and the page faults on getting them back are slow.
+    """
     if (
         torch.compiler.is_compiling()
         or not machine.tuned_for(tokens)

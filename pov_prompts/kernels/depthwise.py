@@ -87,7 +87,7 @@ class _Depthwise(torch.autograd.Function):
 
 def depthwise_conv(x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes) -> Tensor:
     """Convolve `x: [B, C, (T,) H, W]`, best given channels last, with `weight: [C, 1, ...]`."""
-    # Of the tracers, only torch.compile can follow this backward pass, and it gains from it.
+    # torch.compile can trace this custom backward pass and gains from it. Other tracers cannot.
     compiling = torch.compiler.is_compiling() and not _is_exporting()
     if not torch.is_grad_enabled() or (machine.is_traced() and not compiling):
         return _convolve(x, weight, stride, padding)

@@ -48,7 +48,8 @@ def _session(weight: Tensor, bias: Tensor | None) -> Any:
     operators = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=operators, ir_version=8)
     options = onnxruntime.SessionOptions()
-    # Every layer would get threads and memory of its own. Callers run batches side by side instead.
+    # Each layer is its own session, and would otherwise get its own thread pool and memory arena.
+    # Callers run batches in parallel instead.
     options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]

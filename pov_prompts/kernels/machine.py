@@ -1,6 +1,7 @@
 """The switch for every kernel, and what this machine has.
 
-Kernels are chosen from the processor's features and never by a timer, so a seed repeats.
+Kernels are chosen from the processor's features and never by timing them, so that the same seed
+always gives the same result.
 """
 
 import os
@@ -35,7 +36,7 @@ def tuned_for(x: Tensor) -> bool:
 
 
 def is_traced() -> bool:
-    """Whether a compiler, an exporter or `torch.func` is watching. They need stock operations."""
+    """Whether a compiler, an exporter or `torch.func` is tracing. They need stock operations."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
     return getattr(torch._C, "_are_functorch_transforms_active", lambda: True)()

@@ -1,4 +1,4 @@
-"""Keeping less for the backward pass than autograd would."""
+"""Saving memory by storing fewer activations for the backward pass than autograd would."""
 
 from collections.abc import Callable
 from typing import Any

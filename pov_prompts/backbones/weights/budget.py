@@ -1,4 +1,4 @@
-"""Building a model that a stranger's config describes, without outgrowing their file."""
+"""Stopping an untrusted config from allocating a model far larger than its weights file."""
 
 import threading
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from pov_prompts._utils.errors import InputError
 
 SLACK = 50_000_000
-"""Weights that a model may have before its head and position tables are fitted to the file's."""
+"""Extra weights allowed, since the head and position embeddings are resized only later."""
 
 
 @contextmanager
 def weights_for(stored: int) -> Iterator[None]:
-    """Raise once this thread has made far more weights than `stored`, before it fills them."""
+    """Raise once this thread has allocated far more weights than `stored`, before initialising."""
     thread, made = threading.get_ident(), {}
 
     def count(module: nn.Module, name: str, parameter: Tensor) -> None:

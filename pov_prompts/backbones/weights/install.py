@@ -32,7 +32,7 @@ def _head_width(host: Host) -> int:
 
 
 def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
-    """Give the model a freshly drawn linear classifier."""
+    """Give the model a new, randomly initialised linear classifier."""
     if host.classifier_name is None:
         raise InputError(f"This {type(host.model).__name__} has no place for a classifier.")
     if not 1 <= num_classes <= MAX_CLASSES:
@@ -45,7 +45,7 @@ def new_classifier(host: Host, num_classes: int, *, bias: bool = True) -> None:
 
 
 def is_untrained(classifier: nn.Module | None) -> bool:
-    """Whether this came from `new_classifier`, and still has the weights that it was drawn with."""
+    """Whether this came from `new_classifier`, and still has its initial weights."""
     if classifier is None or (drawn := getattr(classifier, "as_drawn", None)) is None:
         return False
     return not Snapshot.of(named_weights(classifier)).changed_since(drawn)
@@ -81,9 +81,9 @@ def install(
     complete: bool = False,
     host: Host | None = None,
 ) -> None:
-    """Load `tensors`, first making room for a head of another size and for LoRA layers.
+    """Load `tensors`, first resizing the head and adding LoRA layers as they require.
 
-    A failure can leave the backbone half changed, so give this one that the user does not hold.
+    A failure can leave the backbone half changed, so pass a copy, never the user's own model.
     """
     host = host or host_of(backbone)
     host.make_room(tensors)
@@ -94,7 +94,10 @@ def install(
         new_classifier(host, len(head), bias=f"{host.classifier_name}.bias" in tensors)
     present = lora_scales(backbone)
     if present and present != lora:
-        raise InputError("The backbone has other LoRA layers than the adapter. Load on a bare one.")
+        raise InputError(
+            "The backbone has other LoRA layers than the adapter. "
+            "Load the adapter on a backbone without LoRA."
+        )
     if lora and not present:
         layers = named_layers(backbone)
         for name in lora:

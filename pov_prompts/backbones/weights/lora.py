@@ -12,7 +12,7 @@ from pov_prompts.backbones.weights.names import named_layers, renamer
 from pov_prompts.hosts.base import replace_module
 from pov_prompts.hosts.registry import without_peft
 
-# V-JEPA 2's predictor never runs here, and DDP wants a gradient for all that trains.
+# V-JEPA 2's predictor is skipped: it never runs, and DDP fails on unused trainable weights.
 _ATTENTION_INPUT = re.compile(r"(?!(vjepa2\.)?predictor\.).*\.(qkv|q|v|query|value|q_proj|v_proj)")
 
 
@@ -22,7 +22,7 @@ def lora_layers(backbone: nn.Module) -> dict[str, Any]:
 
 
 def lora_scales(backbone: nn.Module) -> dict[str, float]:
-    """The factor on each LoRA layer's update. With its two matrices, that is all there is to it."""
+    """Each LoRA layer's scale, which with its two matrices fully describes the layer."""
     scales, rename = {}, renamer(backbone)
     for name, layer in lora_layers(backbone).items():
         plain = isinstance(layer.base_layer, nn.Linear) and len(getattr(layer, "lora_A", ())) == 1

@@ -1,4 +1,4 @@
-"""Names for a backbone's tensors that outlast peft, `torch.compile` and new releases."""
+"""Names for a backbone's tensors that stay the same under peft, compilation and new releases."""
 
 import re
 from collections.abc import Callable
@@ -32,7 +32,10 @@ _RENAMES_IN_TRANSFORMERS_5 = {
 
 
 def renamer(model: nn.Module) -> Callable[[str], str]:
-    """From a path in `model` to the one under transformers 5, so that adapters cross releases."""
+    """A function from a path in `model` to its name under transformers 5.
+
+    Adapters store those names, so that they load under both releases 4 and 5.
+    """
     parts = [
         (f"{path}." if path else "", renames)
         for path, module in without_peft(model).named_modules()
