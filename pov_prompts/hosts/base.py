@@ -43,7 +43,7 @@ class Host(ABC):
 
     @classmethod
     def variant(cls, model: Any) -> "type[Host]":
-        """The host for this very model, where its class alone does not settle that."""
+        """The host class for this instance, for families in which it depends on the config."""
         return cls
 
     @property
@@ -53,7 +53,7 @@ class Host(ABC):
 
     @property
     def trial_shape(self) -> tuple[int, ...]:
-        """The shape that the check at wrapping runs. A smaller one that it accepts saves time."""
+        """The input shape for the check at wrapping. Override it if a smaller input is quicker."""
         return self.input_shape
 
     @property
@@ -91,26 +91,35 @@ class Host(ABC):
 
     @property
     def tapped_layers(self) -> list[int]:
-        """Those that heads read: at a half, two thirds and five sixths of the depth."""
+        """The layers whose tokens a view's head reads: at 1/2, 2/3 and 5/6 of the depth."""
         return sorted({max(0, sixths * len(self.blocks) // 6 - 1) for sixths in (3, 4, 5)})
 
     @property
     def head_sources(self) -> list[str]:
-        """What a head reads, in words. An opaque host knows after a read with `describe=True`."""
+        """What a view's head reads, in words.
+
+        For a model of no known family, this is known only after a `read` with `describe=True`.
+        """
         return [f"the patch tokens of layers {', '.join(map(str, self.tapped_layers))}"]
 
     @property
     def ending(self) -> str | None:
-        """`"log_softmax"` or `"sigmoid"`, if `call` ends in one. An opaque host knows after one."""
+        """The model's final activation: `"log_softmax"`, `"sigmoid"` or None.
+
+        For a model of no known family, this is known only after the first call.
+        """
         return None
 
     @property
     def can_align(self) -> bool:
-        """Whether the outputs are `classify(features)`. An opaque host knows after a call."""
+        """Whether the outputs equal `classify(features)`, which feature alignment relies on.
+
+        For a model of no known family, this is known only after the first call.
+        """
         return True
 
     def by_time(self, tokens: Tensor) -> Tensor:
-        """A layer's patch tokens as `[B, T, N, D]`. By default, they come step after step."""
+        """A layer's patch tokens as `[B, T, N, D]`. Override it unless they are ordered by time."""
         steps = self.input_shape[self.layout.index("T") - 1] if "T" in self.layout else 1
         stem = next((m for m in self.model.modules() if isinstance(m, nn.Conv3d)), None)
         if stem is not None:
@@ -120,25 +129,28 @@ class Host(ABC):
         return patches[:, patches.shape[1] % steps :].unflatten(1, (steps, -1))
 
     def descriptors(self, layers: Layers) -> Tensor:
-        """What a head reads, `[B, R, D]`, after a call through `layers` with `tapped_layers`."""
+        """The pooled tokens `[B, R, D]` that a view's head reads.
+
+        Call this after a forward pass through `layers` that recorded the `tapped_layers`.
+        """
         return describe([self.by_time(tokens) for tokens in layers.taps])
 
     def video(self, clips: Any) -> Tensor | None:
-        """The input as grey clips `[B, T, H, W]`, or None if it has no motion to see."""
+        """The input as grey clips `[B, T, H, W]` for optical flow, or None for single images."""
         if "T" not in self.layout or clips.shape[self.layout.index("T")] < 2:
             return None
         return clips.detach().mean(self.layout.index("C"))
 
     @property
     def classifies_motion(self) -> bool:
-        """Whether the classifier's input ends in the clip's motion descriptor."""
+        """Whether the classifier's input ends with the clip's optical-flow features."""
         return False
 
     def make_room(self, stored: Mapping[str, Tensor]) -> None:  # noqa: B027
-        """Give the model the kind of classifier that these stored tensors belong to."""
+        """Replace the classifier, if need be, with one that these stored tensors fit."""
 
     def amended(self, output: Any, amend: Callable[[Tensor], Tensor], labels: Any = None) -> Any:
-        """What `call` gave, with `amend` applied to its logits or main tensor, and to any loss."""
+        """Apply `amend` to the logits that `call` gave, and recompute any loss."""
         output = with_main(output, amend)
         if labels is None:
             return output
@@ -165,12 +177,12 @@ class Host(ABC):
         return tuple(shape) == self.input_shape
 
     def output(self, tokens: Tensor) -> Any:
-        """What the model itself would return, short of any final softmax."""
+        """What the model itself would return, without any final softmax."""
         features = self.pool(tokens)
         return features if self.classifier is None else self.classifier(features)
 
     def reference(self, clips: Tensor) -> Any:
-        """The model's own output, short of any final softmax, to check `output` against."""
+        """The output of the model's own forward, without any final softmax, to test `output`."""
         return self.model(clips)
 
     def logits_within(self, inputs: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""An image model that stays one: it runs frame by frame, under a small temporal head."""
+"""The host for an image model that runs on each frame, followed by a small temporal head."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ def _frames(clips: Tensor) -> Tensor:
 
 
 class Framewise(Host):
-    """Each frame is a row of tokens. The image model ends at the last layer that the head reads."""
+    """Frames are folded into the batch. The image model ends at the last layer the head reads."""
 
     classifier_name = "head"
 
@@ -70,13 +70,13 @@ class Framewise(Host):
 
     @property
     def pooled_width(self) -> int:
-        """The size of the embedding: the descriptor without motion."""
+        """The number of pooled token features, not counting the optical-flow ones."""
         channels = sum(self.width(index) for index in self.tapped_layers)
         return folded_width(ROWS, channels, MAX_FEATURES)
 
     @property
     def classifies_motion(self) -> bool:
-        """Every new classifier does. Those of adapter formats 1 to 3 are narrower, and do not."""
+        """Whether the classifier reads optical flow too. Those of adapter formats 1 to 3 do not."""
         return getattr(self.model.head, "in_features", 0) > self.pooled_width
 
     def make_room(self, stored: Mapping[str, Tensor]) -> None:

@@ -38,26 +38,27 @@ def _thinned(tokens: Tensor, num_prefix: int, share: float) -> Tensor:
 
 
 def _for_each_row(prompts: Tensor, tokens: Tensor) -> Tensor:
-    """A clip's prompts for each of its rows of `tokens`, of which it has one, or one a frame."""
+    """Repeat each clip's prompts for its rows of `tokens`: one row, or one for each frame."""
     rows = tokens.shape[0] // prompts.shape[0]
     return prompts[:, None].expand(-1, rows, -1, -1).flatten(0, 1)
 
 
 @dataclass
 class Layers:
-    """One call's way through the layers.
+    """Runs a host's layers for one forward pass, and holds that pass's inputs and results.
 
     Attributes:
         prompts: For each layer that gets new prompts, `[1, P, D]` or `[rows, P, D]`.
         bottlenecks: The rows' bottleneck adapters, in one batch for each rank.
-        rows: For each row of the output, the clip that it shows, of `batch_size` clips. Rows of
-            one clip share the work until they differ.
+        rows: For each row of the output, the index of its clip. A clip has several rows when it
+            runs under several views, and they share the work before the first prompt.
         checkpointing: Whether to recompute each layer in the backward pass.
         token_dropout: The share of each clip's tokens to leave out, if the host allows that.
-        tapped: The layers whose tokens a head reads. With any, no token is left out.
+        tapped: The layers whose tokens are recorded for a view's head. Token dropout is off if
+            there are any.
         taps: After the call, those layers' tokens, without prompts.
         motion: After the call, each row's motion descriptor, if anything has needed it.
-        pooled: Likewise, the descriptor of the taps, if the host keeps it.
+        pooled: After the call, the pooled `taps`, if the host caches them.
         last: After the call, the last layer's tokens, without prompts.
     """
 
@@ -86,7 +87,8 @@ class Layers:
         """Give the last layer's tokens, and add every layer's to `trace`; all without prompts."""
         if self.token_dropout and host.takes_any_patches and not self.tapped:
             tokens = _thinned(tokens, host.num_prefix_tokens, self.token_dropout)
-        # A clip's rows are the same until the first prompt, unless views have a part before it.
+        # A clip's rows are identical up to the first prompt, so they are duplicated only there.
+        # Bottleneck adapters and recorded tokens need separate rows from the start.
         apart = self.bottlenecks or self.tapped or trace is not None
         shared = 0 if apart else min(self.prompts, default=0)
         num_prompts, host.checkpointed = 0, self.checkpointing

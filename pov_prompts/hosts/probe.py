@@ -1,4 +1,4 @@
-"""Right or refused: checking a host's description of a model against the model itself."""
+"""The check at wrapping: a host must reproduce its model's own forward pass, or is refused."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -45,7 +45,8 @@ class _BothOrders(Layers):
             return super()._run_block(host, index, tokens, context, 0)
         other = swapped(super()._run_block(host, index, swapped(tokens), context, 2)[0])
         tokens, context = super()._run_block(host, index, tokens, context, 2)
-        for part in (slice(2), slice(2, None)):  # Apart, or the patches would drown the prompts.
+        # Compared separately, or the many patches would hide an error in the two prompts.
+        for part in (slice(2), slice(2, None)):
             self.gaps.append((index, _gap(tokens[:, part], other[:, part])))
         return tokens, context
 
@@ -61,7 +62,7 @@ def _results(host: Host, run: Callable[[], Any]) -> list[Tensor]:
 
 
 def verify(host: Host, prompted: Collection[int] | None = None) -> None:
-    """Raise unless the host is right about its model, which is in eval mode, on a random input.
+    """Raise unless the host reproduces its model, in eval mode, on a random input.
 
     Without prompts, the output must be the model's own. With two at each of the `prompted` layers
     (by default the stages' first), it must keep its shape, and their order must not matter.
@@ -73,7 +74,9 @@ def verify(host: Host, prompted: Collection[int] | None = None) -> None:
     refusal = f"This variant or release of {type(host.model).__name__} cannot take view prompts"
 
     def refuse(cause: str) -> InputError:
-        return InputError(f"{refusal}: {cause}. With num_tokens=0 it gets views without them.")
+        return InputError(
+            f"{refusal}: {cause}. Wrap it with num_tokens=0 to adapt it without prompts."
+        )
 
     def trial(run: Callable[[], Any], manner: str = "") -> list[Tensor]:
         try:
@@ -98,7 +101,8 @@ def verify(host: Host, prompted: Collection[int] | None = None) -> None:
                 f"run layer by layer, its output differs from its own forward by {gap:.2%}"
             )
 
-    # Small prompts come out of a layer as little but what it added, which is where faults show.
+    # The prompts are small, so that the residual connection does not hide what each layer adds to
+    # them, which is where errors show.
     prompts = {
         index: 0.01
         * torch.randn(1, 2, host.width(index), generator=generator, device="cpu").to(weight)

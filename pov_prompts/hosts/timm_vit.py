@@ -71,7 +71,8 @@ class TimmEva(TimmViT):
         rope = context
         if rope is not None:
             rope = rope[index] if self.model.rope_mixed else rope
-            # Eva rotates all but its own count of prefix tokens; these rows rotate by zero.
+            # Eva rotates every token after its own prefix count, so the table needs an extra row
+            # for each prompt. These rows rotate by zero.
             sines = rope.new_zeros(*rope.shape[:-2], num_prompts, rope.shape[-1] // 2)
             rope = torch.cat([torch.cat([sines, sines + 1], -1), rope], -2)
         return self.blocks[index](tokens, rope=rope), context

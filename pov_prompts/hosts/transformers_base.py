@@ -26,7 +26,7 @@ class TransformersHost(Host):
 
     @property
     def blocks(self) -> Sequence[Any]:
-        """Releases keep these in different places."""
+        """The transformer layers, whose attribute name depends on the model and the release."""
         owner = getattr(self.body, "encoder", getattr(self.body, "model", self.body))
         return owner.layers if hasattr(owner, "layers") else owner.layer
 
@@ -63,7 +63,7 @@ class TransformersHost(Host):
         return BaseModelOutputWithPooling(tokens, pooled, hidden_states)
 
     def amended(self, output: Any, amend: Callable[[Tensor], Tensor], labels: Any = None) -> Any:
-        """A bare encoder's second output, such as `pooler_output`, follows its tokens."""
+        """Also update a bare encoder's second output, such as `pooler_output`, to match."""
         output = super().amended(output, amend, labels)
         tokens, second = [*output[:], None][:2]
         assert isinstance(tokens, Tensor)

@@ -25,7 +25,7 @@ class _Tower(TransformersHost):
 
 
 class ViT(_Tower):
-    """Its table of positions is stretched to another size only if the caller asks."""
+    """Its position embeddings are interpolated to another size only if the caller asks."""
 
     def resizing(self, images: Tensor) -> dict[str, bool]:
         return {} if self.accepts(images.shape[1:]) else {"interpolate_pos_encoding": True}
@@ -64,7 +64,7 @@ class DINOv2(_Tower):
 
 
 class DINOv3(DINOv2):
-    """Its layers rotate as many of the last tokens as there are patches, and so no prompt."""
+    """Its layers apply rotary positions only to the trailing patch tokens, never to prompts."""
 
     @property
     def body(self) -> Any:

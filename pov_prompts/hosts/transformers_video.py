@@ -80,7 +80,7 @@ class ViViT(_Video):
 
 
 class TimeSformer(_Video):
-    """Patches come place by place, each with all its frames. Prompts act as class tokens do."""
+    """Patches are ordered by position and then by frame. Prompts act as class tokens do."""
 
     num_prefix_tokens = 1
 
@@ -95,7 +95,7 @@ class TimeSformer(_Video):
     def run_block(
         self, index: int, tokens: Tensor, context: None, num_prompts: int
     ) -> tuple[Tensor, None]:
-        """Tokens with no place sit out attention over time, and join each frame's over space."""
+        """Prompts and the class token take part in spatial attention only, in each frame."""
         block, frames = self.blocks[index], self.model.config.num_frames
         if block.attention_type != "divided_space_time":
             return super().run_block(index, tokens, context, num_prompts)

@@ -43,15 +43,15 @@ def load_backbone(
             repository with a run or a transformers model; or a PySlowFast checkpoint.
         num_frames: By default the model's own. Position tables are resized to fit.
         size: Height and width; likewise.
-        num_classes: If the head has another size, or is random, a new one takes its place,
-            which trains after wrapping.
+        num_classes: If the head has another size, or is random, it is replaced by a new one, which
+            trains after wrapping.
         mean: For pixels scaled to 0-1. Needed only if the source does not state it.
         std: Likewise.
         pretrained: False gives a library's architecture with random weights.
-        framewise: Run an image ViT on each frame, under a temporal head, in place of inflating it.
-            That suits one that stays frozen. Video models and MViTs are not affected, and
-            transformers' image towers, but for the stock DINOv2s, always run this way.
-        aspect: The footage's height as a share of its width. With no `size`, a new frame-by-frame
+        framewise: Run an image ViT on each frame, followed by a temporal head, instead of inflating
+            it. That suits a frozen backbone. It has no effect on video models or MViTs.
+            transformers' image models always run this way, except the small, base and large DINOv2.
+        aspect: The footage's height divided by its width. With no `size`, a new frame-by-frame
             model takes frames of about that shape.
         **hub_options: `revision`, `token`, `subfolder` and `local_files_only`.
     """
@@ -67,7 +67,7 @@ def load_backbone(
         run.merge_lora()
         built.model, built.classes, origin = run.backbone, run.classes, origin_of(run.backbone)
         assert origin is not None
-        unmark(built.model)  # The run's wrapper goes no further.
+        unmark(built.model)  # The run's wrapper is discarded, so the backbone is free to wrap.
         base, snapshot = origin.base, origin.snapshot
     else:
         built, base = catalogue.published(source, statistics, framewise)
@@ -77,7 +77,8 @@ def load_backbone(
         size = shaped(own.size[0] // DEFAULT_PATCHES, aspect)
     asked: dict[str, Any] = {"num_frames": num_frames, "size": size, "mean": mean, "std": std}
     catalogue.refit(built, replace(own, **{k: v for k, v in asked.items() if v is not None}))
-    if snapshot and built.preprocessing != own:  # A run's base cannot give the refitted weights.
+    # The resized weights no longer match the run's base, so they must be saved whole.
+    if snapshot and built.preprocessing != own:
         base, snapshot = Base(built.architecture, built.options), None
     snapshot, host = snapshot or Snapshot.of(named_weights(built.model)), host_of(built.model)
     is_random = not pretrained or source.location == catalogue.TINY

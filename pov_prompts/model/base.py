@@ -22,7 +22,8 @@ def holds_adapter(source: Source) -> bool:
 def pooling_as_stored(backbone: nn.Module, config: AdapterConfig) -> nn.Module:
     """`backbone`, or a twin of a VideoMAE that pools its tokens as it did for this adapter.
 
-    The same weights serve a mean and a first patch, so no fingerprint tells the two apart.
+    A VideoMAE can use the mean token or the first patch with the same weights, so the weights'
+    fingerprint cannot tell which of the two the adapter was trained with.
     """
     hosts = {"VideoMAE": None, "PretrainingVideoMAE": nn.Identity()}
     stated = getattr(without_peft(backbone), "config", None)

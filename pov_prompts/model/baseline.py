@@ -1,8 +1,9 @@
 """Which of a backbone's tensors differ from its base by more than rounding.
 
-An EMA copy averages frozen weights with themselves, which moves their last bits. A hash cannot tell
-that from training, so each tensor also leaves a sketch: a few random sums of its values' bit
-patterns, from which follows how many units in the last place they have moved.
+An EMA copy averages frozen weights with themselves, which changes their last bits. A hash cannot
+tell that from training. So each tensor also gets a *sketch*, a small random projection of its bit
+patterns. The distance between two sketches estimates how many units in the last place (ULPs) the
+values have moved.
 """
 
 from collections.abc import Collection, Mapping
@@ -15,7 +16,7 @@ from torch.nn import functional as F
 from pov_prompts.backbones.weights.snapshot import Snapshot
 
 ROUNDING = 2**12
-"""In float32's last place, as a root mean square: what one cast to float16 may do."""
+"""The root-mean-square change, in float32 ULPs, that one cast to float16 can cause."""
 
 _SUMS, _COLUMNS = 8, 256
 
@@ -45,7 +46,11 @@ class Baseline:
     def changed(
         self, weights: Mapping[str, Tensor], now: Snapshot, trained: Collection[str]
     ) -> set[str]:
-        """The tensors to save. Rounding is let go unless a parameter not in `trained` has moved."""
+        """The names of the tensors to save: those that differ from the base.
+
+        Changes as small as rounding errors are ignored. But if a parameter outside `trained` has
+        really changed, the backbone was fine-tuned, so small changes may be real and all are saved.
+        """
         changed, rounded = now.changed_since(self.snapshot), set()
         for name in changed & self.sketches.keys():
             if (_sketch(weights[name]) - self.sketches[name]).norm() <= ROUNDING:

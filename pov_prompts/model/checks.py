@@ -1,4 +1,4 @@
-"""Refusing what has been done to a backbone that the wrapper could not honour."""
+"""Refusing backbones that the wrapper cannot run correctly, such as offloaded ones."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +15,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 
 
 def check_weights(backbone: nn.Module) -> None:
-    """Every weight must be at hand, to be fingerprinted and to have prompts put beside it."""
+    """Refuse lazy or offloaded weights, which cannot be hashed and have no device for prompts."""
     name = type(backbone).__name__
     tensors = list(chain(backbone.parameters(), backbone.buffers()))
     if any(map(nn.parameter.is_lazy, tensors)):
@@ -48,7 +48,9 @@ def _code_of(hook: Any) -> object:
 
 @contextmanager
 def hooks_honoured(model: ModelParts) -> Iterator[None]:
-    """Raise if a hook never runs, as on the host itself or on an MViT's blocks.
+    """Raise if a hook on the backbone did not run during this block.
+
+    The wrapper bypasses the `forward` of the backbone itself and of an MViT's blocks.
 
     One function that is hooked on many modules, as a profiler's is, need only run on some.
     """

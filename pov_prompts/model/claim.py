@@ -1,7 +1,7 @@
-"""A wrapper's hold on its backbone, so that two wrappers of one backbone never change each other.
+"""Marking a backbone as in use, so that two wrappers of it never change each other.
 
 The first wrapper works on the backbone itself, and marks its modules. A later one finds the marks
-and works on a twin, which shares only the memory of frozen weights.
+and works on a *twin*: a copy that shares only the memory of frozen weights.
 """
 
 from typing import Any
@@ -28,7 +28,7 @@ class Undo:
 
 
 class Claim:
-    """Used in a `with` block, it is released if the block fails.
+    """One wrapper's use of a backbone. As a context manager, it is released if the block raises.
 
     Attributes:
         given: The backbone that the caller passed.
@@ -44,7 +44,11 @@ class Claim:
             vars(module)[_MARK] = True
 
     def release(self) -> nn.Module:
-        """Give the backbone back as it came. A second call leaves it to its next wrapper."""
+        """Restore the backbone's modes and flags, and return it.
+
+        Only the first call restores anything, since another wrapper may have claimed it by the
+        second.
+        """
         if self.undo is not None:
             self.undo.restore()
             unmark(self.backbone)
@@ -59,7 +63,7 @@ class Claim:
             self.release()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy of a wrapper needs no copy of another wrapper's backbone."""
+        """Leave `given` out of copies and pickles, since it may be another wrapper's backbone."""
         return vars(self) | {"given": self.backbone}
 
 

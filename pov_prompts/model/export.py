@@ -96,12 +96,13 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
     import onnx
 
     if torch.__version__ >= "2.9":
-        axes = ["batch", *[torch.export.Dim.DYNAMIC] * (len(inputs) - 1)]  # A name is given once.
+        # Only one axis may carry the name.
+        axes = ["batch", *[torch.export.Dim.DYNAMIC] * (len(inputs) - 1)]
         options: Any = {"dynamo": True, "dynamic_shapes": ([{0: axis} for axis in axes],)}
-    else:  # The tracer knows no other way.
+    else:  # The older exporter takes only `dynamic_axes`.
         options = {"dynamic_axes": {name: {0: "batch"} for name in inputs}}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        # The tracer guesses at what the comparison afterwards measures.
+        # The tracer warns of possible mismatches, which `export_onnx` tests for afterwards.
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         warnings.filterwarnings("ignore", "Constant folding")
         try:

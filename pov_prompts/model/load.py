@@ -54,7 +54,10 @@ def _part(adapter: Adapter, view: str, kind: str) -> Part:
 
 @torch.no_grad()
 def _check_parts(model: PromptedModel) -> None:
-    """Refuse parts that do not fit the model. An opaque one has no input to try them on."""
+    """Refuse statistics, alignments and heads whose sizes do not fit the model.
+
+    An opaque model is skipped, since its input shape is unknown and it cannot be run here.
+    """
     parts = [part for _, view in model.view_prompts.items() for part in view.parts.values()]
     if model.is_opaque or not parts:
         return
@@ -66,7 +69,10 @@ def _check_parts(model: PromptedModel) -> None:
 
 
 def stored_prompts(adapter: Adapter, host: Host) -> tuple[ViewPrompts, MaskPrompts | None]:
-    """The adapter's views and masks. They are allocated only if the file holds as many values."""
+    """Build the adapter's views and masks.
+
+    A config that describes more values than the file holds is refused before any is allocated.
+    """
     config, is_family = adapter.config, type(host).__name__ == adapter.config.host
     widths = prompt_widths(host, config.layers) if is_family and config.layers else {}
     if not is_family or list(widths.values()) != config.widths:
@@ -141,11 +147,11 @@ def _apply(adapter: Adapter, backbone: nn.Module, check_base: bool = True) -> Pr
 def load_view_prompts(
     backbone: nn.Module, source: PathLike, *, check_base: bool = True, **hub_options: Any
 ) -> PromptedModel:
-    """Put the adapter in a folder or Hub repository on `backbone`: all of it, or raise.
+    """Load an adapter from a folder or Hub repository onto `backbone`, completely or not at all.
 
     The backbone is frozen, but its weights and modules are never changed: an adapter with its own
-    head or LoRA gets a twin that shares the other weights. So any number of adapters can be
-    loaded on one backbone. The result is in eval mode.
+    head or LoRA gets a copy that shares the other weights. So any number of adapters can be loaded
+    on one backbone. The result is in eval mode.
 
     Args:
         check_base: Whether to refuse weights other than those that the adapter was trained on.
@@ -193,10 +199,11 @@ def _is_same_view(view: str, first: ViewPrompts, second: ViewPrompts) -> bool:
 def merge_adapters(
     backbone: nn.Module, sources: Sequence[PathLike], **hub_options: Any
 ) -> PromptedModel:
-    """Load the views of several adapters as one, each with all that it owns.
+    """Load several adapters as one model that has all their views.
 
-    They must agree in all that views share, and in any view that two of them hold. The joint prompt
-    is made of all of their source views. The warm start and masks are the first one's.
+    They must have the same classifier, LoRA, classes, preprocessing, joint mode and prompt shape,
+    and a view that two of them hold must be identical. The joint prompt combines all their source
+    views. The warm start and masks are the first one's.
     """
     if isinstance(sources, str | os.PathLike) or not sources:
         raise InputError("merge_adapters takes a list of one or more adapters.")

@@ -18,7 +18,7 @@ from pov_prompts.model.claim import Claim
 
 
 class ModelParts(nn.Module):
-    """All that saving and training need to know of a `PromptedModel`, which describes them."""
+    """The state of a `PromptedModel`, which documents it. Saving and training need only this."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class ModelParts(nn.Module):
 
     @property
     def is_opaque(self) -> bool:
-        """Whether the backbone is of no known family, and so runs whole."""
+        """Whether the backbone is of no known family, and so runs through its own `forward`."""
         return self._host_type is Opaque
 
     @property
@@ -65,7 +65,7 @@ class ModelParts(nn.Module):
         return self.claim.release()
 
     def own_weights(self) -> None:
-        """Give the classifier, and the backbone weights that now train, memory of their own.
+        """Copy the classifier and the trainable backbone weights, so that nothing shares them.
 
         Call this before changing those in place, if another wrapper may share the backbone.
         """
@@ -76,7 +76,7 @@ class ModelParts(nn.Module):
                 parameter.data = parameter.data.clone()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """A twin's parameters are also the claimed backbone's, so the rest of that moves along."""
+        """Move or cast the claimed backbone too, since it shares parameters with its twin."""
         super()._apply(fn, recurse)
         if self.claim.backbone is not self.backbone:
             self.claim.backbone._apply(fn, recurse)

@@ -1,4 +1,4 @@
-"""Twins: backbones that share weight tensors, so that several wrapped models cost one's memory."""
+"""Twins: copies of a backbone that share its weights, so several wrappers take little memory."""
 
 import copy
 from collections.abc import Collection
@@ -24,7 +24,7 @@ def _copy(backbone: nn.Module, substitutes: dict[int, Tensor]) -> nn.Module:
 
 
 def twin_of(backbone: nn.Module, *, copied: Collection[str] = ()) -> nn.Module:
-    """New modules on the same tensors, except those named in `copied`.
+    """Copy the modules, but share the tensors other than those named in `copied`.
 
     It can be given its own classifier or LoRA layers.
     """

@@ -38,7 +38,7 @@ def _verify(host: Host, prompted: Collection[int]) -> None:
 
 
 def _host_or_opaque(backbone: nn.Module, wiring: Wiring, classes: Sequence[str] | None) -> Host:
-    """A model that needs no prompts keeps its own host, if it has one that is right for it."""
+    """For `num_tokens=0`: the model's own host if it passes the check, and else the opaque one."""
     if not (wiring.features or wiring.classifier):
         with suppress(InputError):
             host = host_of(backbone)
@@ -66,7 +66,7 @@ def prompt_widths(host: Host, level: str | Sequence[int]) -> dict[int, int]:
 
 
 def baseline_of(backbone: nn.Module, now: Snapshot | None = None) -> Baseline:
-    """`now` is a snapshot of the backbone, if the caller has one."""
+    """What saving compares the backbone with. `now` is its current snapshot, if already taken."""
     origin, weights = origin_of(backbone), named_weights(backbone)
     if origin and origin.base.weights is None:  # It will be saved whole.
         return Baseline(origin.snapshot, {})
@@ -82,7 +82,7 @@ def assemble(
     baseline: Baseline,
     claim: Claim,
 ) -> PromptedModel:
-    """Check the backbone against itself, freeze it, and put the parts together."""
+    """Check that the host reproduces the backbone's output, freeze it, and build the wrapper."""
     if not isinstance(host, Opaque):
         _verify(host, prompts.widths)
     elif masks is not None:
@@ -113,7 +113,8 @@ def wrap_with_view_prompts(
 ) -> PromptedModel:
     """Freeze `backbone` in place, and give it a few learned tokens for each camera view.
 
-    A backbone that is already wrapped is left alone: the new wrapper gets a twin of it.
+    A backbone that is already wrapped is left alone: the new wrapper gets a copy that shares its
+    frozen weights.
 
     Args:
         views: Names, or a count, which gives `view0`, `view1` and so on.
@@ -121,13 +122,14 @@ def wrap_with_view_prompts(
             wrapped, so that `adapt` can give it views.
         level: Which layers get new prompts: `"model"` (the first), `"block"` (the first of each
             stage), `"layer"` (all), or a list of indices.
-        joint: How to combine the views' prompts for an unseen camera: `"mean"` or `"sum"`.
+        joint: How to combine the views' prompts for an unseen camera: `"mean"`, `"sum"` or a
+            `JointPrompt`.
         dropout: On the prompts, in training.
         masks: Masking prompts, applied in training when a call has `boxes`.
         train_head: Whether the classifier trains too, and is saved with the prompts. By default
             it does if `classes` or `load_backbone` has just made it.
-        classes: The outputs' names. If the head has another size, a new one is made, on a
-            twin of the backbone that shares its other weights.
+        classes: The outputs' names. If the head has another size, a new one is made, on a copy of
+            the backbone that shares its other weights.
         preprocessing: Saved with the adapter. A model from `load_backbone` brings its own.
         features: With `num_tokens=0`, the modules whose outputs a view's head reads, as
             `named_modules` names them. By default they are found automatically.
@@ -136,7 +138,7 @@ def wrap_with_view_prompts(
     """
     check_backbone(backbone)
     if num_tokens and (features or classifier):
-        raise InputError("features and classifier are for a model that runs whole: num_tokens=0.")
+        raise InputError("features and classifier apply only with num_tokens=0.")
     named = [features] if isinstance(features, str) else list(features or ())
     wiring = Wiring(classifier, features=named)
     host = host_of(backbone) if num_tokens else _host_or_opaque(backbone, wiring, classes)
@@ -147,7 +149,7 @@ def wrap_with_view_prompts(
     widths = prompt_widths(host, level) if num_tokens else {}
     prompts = ViewPrompts(views, widths, num_tokens, joint, dropout)
     origin, baseline = origin_of(backbone), baseline_of(backbone)
-    # An opaque model may classify by other means than a linear layer. Its classes are then names.
+    # An opaque model may have no linear classifier. `classes` then only names its outputs.
     has_place = not isinstance(host, Opaque) or host.classifier is not None
     resized = classes is not None and has_place and len(classes) != count_classes(host)
     if train_head is None:

@@ -1,1 +1,4 @@
-"""Models of no known family. They run whole and take no prompts, but their views can own heads."""
+"""Opaque models: those of no known family, which run through their own `forward`.
+
+They take no prompts, but each view can have a head that corrects the output.
+"""

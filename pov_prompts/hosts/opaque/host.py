@@ -1,4 +1,4 @@
-"""The stand-in host of any module."""
+"""The fallback host, for any module of no known family."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ MAX_FLAT_OUTPUTS = 2048
 
 
 def _channel_axis(output: Tensor) -> int | None:
-    """None for an output that is taken whole, such as logits or a chunk of actions."""
+    """The axis that a head corrects, or None if it corrects the whole flattened output."""
     if output.ndim <= 2 or output.shape[1:].numel() <= MAX_FLAT_OUTPUTS:
         return None
     return 2 if output.ndim == 3 else 1
@@ -36,7 +36,7 @@ def _as_rows(output: Tensor) -> Tensor:
 
 
 class _Folded(Exception):
-    """Ends a call at the first tensor with folded frames."""
+    """Stops a forward pass at the first tensor that has frames folded into its batch axis."""
 
 
 class _UntilFolded(Taps):
@@ -56,7 +56,7 @@ class Opaque(Host):
     tapped_layers = (0,)  # type: ignore[assignment]
     wiring: Wiring
 
-    # A host is made anew for each call, and these are what that call found.
+    # A host is made anew for each call, so these hold the results of that one call.
     _taps: Taps
     _logits: Tensor
     _ending: Ending | None
@@ -130,7 +130,11 @@ class Opaque(Host):
 
     @torch.no_grad()
     def _settle_order(self, taps: Taps, inputs: Any, options: Mapping[str, Any]) -> None:
-        """Tell `[B * T]` from `[T * B]` by running the first clip alone, as far as the folding."""
+        """Find out whether frames are folded into the batch as `[B * T]` or as `[T * B]`.
+
+        The first clip is run alone up to the first folded tensor, and its rows are looked for in
+        the whole batch's.
+        """
         first = tree_map_only(
             Tensor, lambda x: x[:1] if x.shape[:1] == (taps.batch,) else x, inputs
         )
@@ -180,7 +184,8 @@ class Opaque(Host):
 
     def call(self, layers: Layers, clips: Any, **options: Any) -> Any:
         is_hooked = layers.tapped and self.wiring.features and torch.compiler.is_compiling()
-        run = torch.compiler.disable(self._run) if is_hooked else self._run  # It cannot add hooks.
+        # Compiled code cannot add hooks.
+        run = torch.compiler.disable(self._run) if is_hooked else self._run
         return run(layers, clips, **options)[0]
 
     def read(self, layers: Layers, clips: Any) -> tuple[Tensor, Tensor]:
@@ -214,11 +219,12 @@ class Opaque(Host):
         return clips.detach().float().mean(colours[0]) if is_clip else None
 
     def _amend_main(self, amend: Callable[[Tensor], Tensor], main: Tensor) -> Tensor:
-        """Correct the logits, and give them the model's ending again."""
+        """Correct the logits, and then apply the model's final log-softmax or sigmoid again."""
         if self._ending is None:
             return _by_channel(amend, main)
         logits = _by_channel(amend, self._logits)
-        # Other rows keep the model's own numbers, which may be a mean taken after the ending.
+        # Uncorrected rows keep the model's own output. Recomputing it could differ, since the model
+        # may average after its final activation.
         changed = (logits != self._logits).reshape(main.shape[0], -1).any(1)
         return torch.where(
             changed.view(-1, *[1] * (main.ndim - 1)), self._ending.apply(logits), main
@@ -230,7 +236,7 @@ class Opaque(Host):
             return with_main(output, amend)
         if not hasattr(self.model, "loss_function"):
             raise InputError(
-                f"{type(self.model).__name__}'s own loss would not follow the view's head. Leave "
+                f"{type(self.model).__name__}'s own loss would ignore the view's head. Leave "
                 "out labels, and compute the loss from the output."
             )
         return super().amended(output, amend, labels)

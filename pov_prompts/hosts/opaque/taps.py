@@ -1,4 +1,4 @@
-"""The tensors of one call that a head reads, and the descriptor that they make.
+"""Recording an opaque model's activations, and pooling them into the input of a view's head.
 
 A model may fold `T` frames of each clip into its batch. Such tensors are unfolded, so that the
 descriptor keeps their order in time. Axes: `B` clips, `T` frames, `N` patches, `D` channels.
@@ -22,10 +22,10 @@ from pov_prompts.method.outputs import main_tensor
 from pov_prompts.method.pooling import describe, describe_series, folded
 
 MAPS, FRAME_VECTORS = 3, 2
-"""How many sizes of each a head reads: the last ones."""
+"""How many feature maps and per-frame vectors a head reads: the last of each distinct size."""
 
 _ON_MAPS = {"conv2d", "conv3d"} | {f"{a}avg_pool{n}d" for a in ("", "adaptive_") for n in (2, 3)}
-_hooking = threading.Lock()  # PyTorch numbers its hooks without one.
+_hooking = threading.Lock()  # PyTorch's hook counter is not thread-safe.
 
 
 def averaged(values: Tensor) -> Tensor:
@@ -39,11 +39,11 @@ def _latest(kept: list[Tensor], new: Tensor, axes: slice, most: int) -> list[Ten
 
 
 class Taps:
-    """Tensors are kept channels last, and with any frames still folded.
+    """The activations recorded in one call, channels last, with any frames still in the batch.
 
     Attributes:
-        last_input: That of the last linear layer that has a row for each clip.
-        classifier_input: That of the linear layer with `weight`.
+        last_input: The input of the last linear layer that has a row for each clip.
+        classifier_input: The input of the classifier, which is recognised by its `weight`.
         first_folded: A copy of the first tensor with folded frames, while their order is unknown.
     """
 
@@ -65,7 +65,7 @@ class Taps:
         self.named: dict[str, list[Tensor]] = {name: [] for name in wiring.features if describes}
 
     def note(self, name: str, args: Any, result: Tensor) -> None:
-        """See one operation."""
+        """Record one operation's input or result, if a head may read it."""
         given = args[0]
         if name == "linear":
             if self._frames(given) == 1:
@@ -77,9 +77,8 @@ class Taps:
         if name == "layer_norm":
             self._note_map(given)
         elif name in _ON_MAPS:
-            if (
-                given.ndim > 3 and given.shape[0] % max(self.batch, 1) == 0
-            ):  # Pictures come from the clips.
+            # A convolution's input comes from the clips, so its extra rows must be frames.
+            if given.ndim > 3 and given.shape[0] % max(self.batch, 1) == 0:
                 self.frame_counts.append(given.shape[0] // max(self.batch, 1))
             self._note_map(given.movedim(1, -1))
             self._note_map(result.movedim(1, -1))
@@ -89,7 +88,10 @@ class Taps:
             self.frame_vectors = _latest(self.frame_vectors, vectors, slice(1, 2), FRAME_VECTORS)
 
     def _frames(self, values: Tensor) -> int:
-        """Rows for each clip: 1, or a count of frames; 0 for windows, class embeddings and such."""
+        """How many rows of `values` each clip has: 1, or its number of frames.
+
+        It is 0 if the first axis is something else, such as attention windows or class embeddings.
+        """
         if values.ndim < 2 or not self.batch or (values.ndim == 3 and not self.batch_first):
             return 0
         count, rest = values.shape[0] // self.batch, values.shape[0] % self.batch
@@ -151,7 +153,7 @@ class Taps:
         return None if self.last_input is None else averaged(self.last_input)
 
     def _by_time(self, values: Tensor) -> Tensor:
-        """A map as `[B, T, N, D]`. Its own frames, if it is a video's, follow any folded ones."""
+        """A feature map as `[B, T, N, D]`, where `T` merges folded frames and its own time axis."""
         frames = values.shape[1] if values.ndim == 5 else 1
         return self.unfolded(values.reshape(values.shape[0], frames, -1, values.shape[-1])).flatten(
             1, 2
@@ -171,7 +173,10 @@ class Taps:
         return torch.cat([self._by_time(values) for values in calls], 1)
 
     def descriptor(self, outputs: Tensor) -> tuple[Tensor, list[str]]:
-        """`[B, 1, F]`, from the taps and the rows `outputs: [B, K]`; and its sources in words."""
+        """The head's input `[B, 1, F]`, and a description in words of each of its parts.
+
+        It is pooled from the recorded activations and from `outputs: [B, K]`.
+        """
         parts: list[Tensor] = []
         words: list[str] = []
 
@@ -192,7 +197,8 @@ class Taps:
             for what, vector in (("the last linear layer's input", last), ("the output", outputs)):
                 if vector is not None:
                     add(what, averaged(vector)[:, None, None], MAX_INPUTS // 3, False)
-        for values in self.frame_vectors:  # They say more than maps do, so they get more room.
+        # These are more informative than feature maps, so they get more of the size limit.
+        for values in self.frame_vectors:
             add("a vector for each frame", self._by_time(values), 2 * room() // 3, False)
         for_maps = room()
         for values in self.maps:
@@ -201,7 +207,11 @@ class Taps:
 
 
 def _channels_last(module: nn.Module, values: Tensor) -> Tensor:
-    """The channels are the axis whose length is the module's last width, or else as is usual."""
+    """Move the channel axis last.
+
+    It is the axis as long as the module's last parameter. If that is ambiguous, it is axis 1 of a
+    feature map and the last axis of a sequence.
+    """
     if values.ndim < 3:
         return values.reshape(len(values), -1)
     widths = [len(p) for p in module.parameters() if p.ndim][-1:]

@@ -1,4 +1,7 @@
-"""Watching the operations of one call. A watcher belongs to its thread, and marks no module."""
+"""Intercepting a forward pass's torch functions, per thread and without changing any module.
+
+An *ending* is a final softmax, log-softmax or sigmoid. Heads correct the logits before it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,7 +35,7 @@ class Ending(NamedTuple):
 
 
 class Watcher(TorchFunctionMode):
-    """Shows each operation to `taps`, and follows the endings in `names`."""
+    """Passes each operation to `taps`, and keeps the logits behind each ending in `names`."""
 
     def __init__(self, taps: Taps, names: tuple[str, ...]) -> None:
         super().__init__()
@@ -51,7 +54,7 @@ class Watcher(TorchFunctionMode):
         return result
 
     def trace(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
-        """For `Tracer`."""
+        """Called after each operation. `Tracer` overrides it."""
 
     def ending_of(self, tensor: Tensor) -> Ending | None:
         for ending in self.endings:
@@ -82,7 +85,8 @@ class Watcher(TorchFunctionMode):
             self.endings = [ending for ending in self.endings if ending.output is not result]
 
     def _add(self, new: Ending) -> None:
-        # Earlier attention maps and gates are let go. Other heads' `[B, K]` cost nothing to keep.
+        # Drop earlier attention maps and gates, to free their memory. Keep `[B, K]` outputs, which
+        # are small and may belong to another of the model's heads.
         kept = [old for old in self.endings if old.output.ndim == 2 or old.name != new.name]
         self.endings = [*kept, new]
 

@@ -24,15 +24,17 @@ def linear_layers(model: nn.Module) -> dict[str, nn.Module]:
 
 @dataclass
 class Wiring:
-    """One for each wrapper, saved with its adapter. The model's first input fills it in.
+    """Where an opaque model's classifier and features are.
+
+    The first forward pass fills this in, and it is saved with the adapter.
 
     Attributes:
         classifier: The path of the linear layer behind the main output. It starts as a guess.
         committed: Whether that layer was named, replaced or made to train, so that a wrong guess
             is an error and cannot be corrected.
         features: The modules whose outputs a head reads. With none, they are found automatically.
-        descriptor: 1 is for the heads of adapter format 3, which read no frames that are folded
-            into the batch, and work after a final log-softmax or sigmoid.
+        descriptor: The version of the head's input. Version 1, of adapter format 3, ignores frames
+            folded into the batch, and corrects the output after a final log-softmax or sigmoid.
         is_linear: Whether the logits are the classifier's outputs, or a mean of them.
         time_major: Whether folded frames are in the order `[T * B]`, not `[B * T]`.
         ending: `"log_softmax"` or `"sigmoid"`, if the model ends in one.

@@ -1,4 +1,4 @@
-"""The pooling-attention block of every MViT, for any number of tokens that have no position.
+"""The pooling-attention block of every MViT, extended to take prompts, which are not pooled.
 
 Tokens are `[B, num_prefix + grid, D]`: first the prompts, then any class token, then the grid.
 """
