@@ -17,9 +17,10 @@ MAX_VIEWS = 4096
 
 
 class Passes(NamedTuple):
-    """Several views for each clip. The clips come first, where `nn.DataParallel` cuts.
+    """Several views for each clip. Clips are on the first axis, which `nn.DataParallel` splits.
 
-    The output has a row for each of `ids: [B, R]` that is `taken: [B, R]`, clip after clip.
+    `ids: [B, R]` holds the views, and `taken: [B, R]` says which of them to run (by default all).
+    The output has a row for each that runs, ordered by clip.
     """
 
     ids: Tensor
@@ -50,7 +51,7 @@ class NamedViews(FullPrecision):
     def _unknown(self, view: object) -> InputError:
         return InputError(
             f"Unknown view {view!r}. The views are {listed(self.views, 50)} (ids 0 to "
-            f"{len(self.views) - 1}). Choose one, add the view, or name none for the joint prompt."
+            f"{len(self.views) - 1}). Choose one, add the view, or pass None for the joint prompt."
         )
 
     def index(self, view: str | int | None) -> int:
@@ -85,7 +86,7 @@ class NamedViews(FullPrecision):
         return ids
 
     def rows(self, view: ViewChoice | Passes, batch_size: int) -> tuple[Tensor, Tensor | None]:
-        """The id of each row of the output and, if clips go through more than once, its clip."""
+        """Each output row's view id and, if clips run under several views, its clip's index."""
         ids = self.ids(view.ids.T if isinstance(view, Passes) else view, batch_size)
         if ids.ndim == 1:
             return ids, None

@@ -59,7 +59,7 @@ def information_maximization_loss(
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Refuses what `F.cross_entropy` would take in silence: targets that are not classes."""
+    """Cross-entropy that refuses regression targets, which `F.cross_entropy` silently accepts."""
     if logits.ndim != 2 or logits.shape[1] < 2:
         raise InputError(
             f"view_tuning_loss needs logits of two classes or more, but the model gives "
@@ -77,7 +77,10 @@ def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _passes(prompts: ViewPrompts, own: Tensor, cross_view: str | None) -> tuple[Passes, float]:
-    """Each clip's own view and those to compare it with, and the factor on their mean term."""
+    """Choose the views to run each clip under, its own first.
+
+    Also gives the factor that makes a sampled cross-view loss an unbiased estimate of the full one.
+    """
     tied = [prompts.index(name) for name in prompts.sources if not prompts.get(name).corrects]
     batch, others, device = own.shape[0], len(tied) - 1, own.device
     if cross_view is None or others < 1 or not prompts.num_tokens:
@@ -112,16 +115,17 @@ def view_tuning_loss(
 ) -> Tensor:
     """Cross-entropy of each clip's output for its view, plus `weight` times the cross-view loss.
 
-    The cross-view loss ties the source views together, so that their joint prompt works. An added
-    view takes no part in it, and nor does one with an alignment or a head.
+    The cross-view loss makes the source views agree on each clip, so that their joint prompt works
+    on an unseen camera. An added view takes no part in it, and nor does one with an alignment or a
+    head.
 
     Args:
         model: A wrapped model, bare or inside DDP, `nn.DataParallel`, `torch.compile` or peft. It
             is called once.
         labels: `[B]` classes, or `[B, K]` probabilities.
-        cross_view: `"all"` takes a pass for every view. `"sampled"` takes two: it draws one other
-            view for each clip, and scales its term so that the mean is the same. `"partial"`
-            takes 1.25: it does so for a random quarter of the clips, again with the same mean.
+        cross_view: `"all"` takes a forward pass for every view. `"sampled"` takes two: it draws one
+            other view for each clip. `"partial"` takes 1.25: it draws one for a random quarter of
+            the clips. All three have the same expected value.
     """
     if cross_view not in CROSS_VIEW:
         raise InputError(f"Unknown cross_view {cross_view!r}. Choose from {listed(CROSS_VIEW)}.")
@@ -136,7 +140,8 @@ def view_tuning_loss(
     own = wrapped.view_prompts.ids(view, batch).expand(batch)
     passes, scale = _passes(wrapped.view_prompts, own, cross_view if weight else None)
     logits = logits_of(model(clips, view=passes if scale else own, boxes=boxes))
-    if passes.taken is not None:  # A pass that was left out repeats the clip's own, and adds zero.
+    # A skipped pass is filled with the clip's own logits, whose KL term is zero.
+    if passes.taken is not None:
         logits = logits[passes.taken.flatten().cumsum(0) - 1]
     logits = logits.unflatten(0, passes.ids.shape).transpose(0, 1)
     loss = _cross_entropy(logits[0], labels.to(logits.device))

@@ -19,7 +19,8 @@ class MaskPrompts(FullPrecision):
 
     Args:
         size: The patch's side, in pixels of the model's input.
-        kind: `"hard"` patches are drawn once from N(0, 1); `"soft"` ones are then learned.
+        kind: `"hard"` patches are drawn once from N(0, 1) and stay fixed. `"soft"` ones start the
+            same way and are trained.
     """
 
     def __init__(self, size: int = 20, kind: str = "hard", channels: int = 3) -> None:
@@ -60,7 +61,7 @@ class MaskPrompts(FullPrecision):
         return masked.view(frames.shape)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Convert the patches as a flat tensor: a memory format for video refuses four axes."""
+        """Convert the patches flattened, since `channels_last_3d` refuses four axes."""
         return super()._apply(lambda tensor: fn(tensor.flatten()).view(tensor.shape), recurse)
 
     def extra_repr(self) -> str:

@@ -17,7 +17,7 @@ SIDE = 48
 
 DIRECTIONS, CELLS, COSINES = 8, 3, 4
 _GROUPS = ((DIRECTIONS * CELLS**2 * COSINES, 0.12), (2 * DIRECTIONS * COSINES, 0.12))
-"""For the grid and for the whole picture: the count of values, and their weight in a ridge fit."""
+"""The number of grid and of whole-picture features, each with its weight in a ridge fit."""
 
 SIZE = sum(count for count, _ in _GROUPS)
 _WINDOW = 1.5  # The standard deviation of the Lucas-Kanade window, in pixels.
@@ -53,7 +53,7 @@ def _refined(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     )
     x, y = _gradients((first + moved) / 2)
     t = moved - first - x * flow[:, :1] - y * flow[:, 1:]
-    pull = 0.9 * _DAMPING * flow  # Short of 1, so that flow fades where nothing supports it.
+    pull = 0.9 * _DAMPING * flow  # Below 1, so that flow decays in regions with no texture.
     products = [x * x, x * y, y * y, x * t - pull[:, :1], y * t - pull[:, 1:]]
     xx, xy, yy, xt, yt = _resampled(torch.cat(products, 1), height, width, _WINDOW).unbind(1)
     xx, yy = xx + _DAMPING, yy + _DAMPING
@@ -83,7 +83,7 @@ def optical_flow(grey: Tensor) -> Tensor:
 
 
 def _shares(amounts: Tensor) -> Tensor:
-    """`[B, T, R, h, w] -> [B, T, R]`, relative to the clip's mean, so that speed drops out."""
+    """`[B, T, R, h, w] -> [B, T, R]`, divided by the clip's mean to be invariant to speed."""
     totals = amounts.mean((3, 4))
     return totals / (totals.mean((1, 2), keepdim=True) + 1e-5)
 
@@ -112,9 +112,10 @@ def describe_motion(grey: Tensor) -> Tensor:
 
 
 def emphasis(width: int, with_motion: bool) -> Tensor:
-    """`[width]`, summing to 1: how much each standardised value of a descriptor counts.
+    """Weights `[width]`, summing to 1, for the standardised features of a ridge fit.
 
-    Motion, which comes last, has so few values that it would be drowned out at an equal weight.
+    The optical-flow features come last. They are so few that at equal weights they would have
+    almost no effect.
     """
     groups = [(width - SIZE, 1.0), *_GROUPS] if with_motion else [(width, 1.0)]
     weights = torch.cat([torch.full((n,), total / n, device="cpu") for n, total in groups])

@@ -1,6 +1,7 @@
 """Describing a clip by its patch tokens, with most weight where the picture changes.
 
-A fixed camera's background drops out, as under the paper's masking prompts but with no detector.
+This suppresses a fixed camera's background, as the paper's masking prompts do, but needs no
+detector. The pooled features are the clip's *descriptor*.
 Axes: `B` clips, `T` steps in time, `N` patches, `D` channels, `R` rows of a descriptor.
 """
 
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 
 COSINES = 3
 ROWS = 5 * COSINES
-"""Of the descriptor of a clip with at least `COSINES` frames."""
+"""The rows in the descriptor of a clip that has at least `COSINES` frames."""
 
 _TINY = 1e-6  # So a still clip gets even weights, not ones that follow its rounding errors.
 
@@ -28,10 +29,10 @@ def _shares(change: Tensor, power: int) -> Tensor:
 
 
 def describe_layer(patches: Tensor) -> Tensor:
-    """`[B, T, N, D] -> [B, R, D]`: five poolings over space, each by a few cosines over time."""
+    """`[B, T, N, D] -> [B, R, D]`: five spatial poolings, each with a short DCT over time."""
     patches = F.layer_norm(patches.float(), patches.shape[-1:])
     steps, count = patches.shape[1:3]
-    pooled = [patches.mean(2)]  # All that a moving camera can rely on.
+    pooled = [patches.mean(2)]  # The plain mean, which also holds up when the camera moves.
     if steps > 1:
         deviation = patches - patches.mean(1, keepdim=True)
         energy = deviation.square()
@@ -41,10 +42,11 @@ def describe_layer(patches: Tensor) -> Tensor:
         height = torch.linspace(-1, 1, count, device=patches.device)  # Patches come row by row.
         changing = _shares(change, 1)
         pooled += [
-            _average(patches, _shares(change.mean(1, keepdim=True), 2)),  # Where anything happens.
-            _average(patches, _shares(motion, 2)),  # What moves now.
-            _average(deviation, changing * height),  # Whether it is high or low.
-            F.normalize((_average(energy, changing) + _TINY).sqrt(), dim=-1),  # What varies.
+            _average(patches, _shares(change.mean(1, keepdim=True), 2)),  # Patches that change.
+            _average(patches, _shares(motion, 2)),  # Patches that move at this step.
+            _average(deviation, changing * height),  # How high in the frame the change is.
+            # Which channels vary.
+            F.normalize((_average(energy, changing) + _TINY).sqrt(), dim=-1),
         ]
     cosines = time_cosines(min(COSINES, steps), steps, patches.device)
     return torch.cat([cosines @ part for part in pooled], 1)
@@ -57,7 +59,7 @@ def time_cosines(count: int, steps: int, device: torch.device) -> Tensor:
 
 
 def describe_series(vectors: Tensor) -> Tensor:
-    """`[B, T, D] -> [B, R, D]`: a few cosines over time, and the standard deviation."""
+    """`[B, T, D] -> [B, R, D]`: a short DCT over time, and the standard deviation."""
     vectors, steps = vectors.float(), vectors.shape[1]
     if steps == 1:
         return vectors
@@ -75,7 +77,7 @@ def describe(layers: Sequence[Tensor]) -> Tensor:
 
 
 def folded(descriptors: Tensor, most: int) -> Tensor:
-    """`[B, R, D]` as vectors of at most `most` values, by adding up distant channels if need be."""
+    """Flatten `[B, R, D]` to at most `most` values, summing equal chunks of channels if needed."""
     rows, channels = descriptors.shape[1:]
     folds = _folds(rows, channels, most)
     padded = F.pad(descriptors, (0, -channels % folds))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class FullPrecision(nn.Module):
-    """Follows `.to()`, but never into half precision, where small steps are lost."""
+    """Follows `.to()`, but never into half precision, where small optimiser steps round to zero."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         def convert(tensor: Tensor) -> Tensor:

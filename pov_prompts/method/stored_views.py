@@ -1,4 +1,4 @@
-"""Views in a `state_dict` or a file: the names that go with them, and their earlier layout."""
+"""Storing view and class names in a `state_dict`, and upgrading older adapters' tensors."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ KEY = "_extra_state"
 
 
 def encode(document: Any) -> Tensor:
-    """JSON as a tensor, since safetensors holds nothing else; in floats, which EMA can average."""
+    """JSON as a tensor of byte values, since safetensors holds only tensors.
+
+    They are floats, so that an EMA of the model can average them without failing.
+    """
     return torch.tensor(list(json.dumps(document).encode()), dtype=torch.float32)
 
 

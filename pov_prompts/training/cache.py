@@ -1,4 +1,4 @@
-"""Keeping a backbone's features on disk, under keys that name all that they depend on."""
+"""Caching a backbone's features on disk, keyed by everything that they depend on."""
 
 import hashlib
 import sqlite3
@@ -37,7 +37,7 @@ def digest_of(leaves: Iterable[Any]) -> str:
 
 
 def item_keys(items: Items, indices: Sequence[int]) -> list[str]:
-    """A name for each item. Data sets with `keys_of` give one unread, and others are hashed."""
+    """A cache key for each item: from the data set's `keys_of`, or else a hash of the item."""
     if hasattr(items, "keys_of"):
         return items.keys_of(indices)
     keys = []
@@ -55,7 +55,10 @@ def _checksum(tensor: Tensor) -> tuple[int, ...]:
 
 
 def backbone_key(model: PromptedModel) -> str:
-    """A known host's classifier is left out, so that its features outlive a change of classes."""
+    """A cache key for the backbone.
+
+    A known host's classifier is left out, so cached features stay valid when the classes change.
+    """
     host, wiring = model.host, model.wiring
     head = () if model.is_opaque else f"{host.classifier_name}."
     state = host.model.state_dict().items()
@@ -71,7 +74,7 @@ def backbone_key(model: PromptedModel) -> str:
 
 @torch.no_grad()
 def prompts_key(model: PromptedModel, view: str | None) -> str:
-    """The same for all views that have no tokens or bottleneck adapter, so they share features."""
+    """A cache key for a view's prompts. Views with no tokens or bottleneck adapter share one."""
     prompts = model.view_prompts
     if not model._prompts_on():
         return digest_of(())
@@ -96,7 +99,7 @@ class FeatureStore:
             raise InputError(f"The cache {self.path} cannot be used: {error}.") from error
 
     def get(self, keys: Sequence[str]) -> tuple[list[int], Columns]:
-        """The places among `keys` of the rows that are stored, and those rows."""
+        """The indices into `keys` of the rows that are stored, and those rows."""
         select = "SELECT data FROM rows WHERE key = ?"
         found = [self._run(select, ([name + key] for key in keys)) for name in self.names]
         places = [place for place, parts in enumerate(zip(*found, strict=True)) if all(parts)]

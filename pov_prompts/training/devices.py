@@ -12,8 +12,8 @@ _KINDS = ("cuda", "xpu", "mps")
 BATCH_PIXELS = {"cpu": 2**19, "mps": 2**22, "cuda": 2**24, "xpu": 2**24}
 """About how many pixels go through a model at once in inference; on a CPU, through each core.
 
-A GPU takes 20 of the default backbone's clips. A Mac takes fewer, since it swaps where a card
-would report that its memory is full.
+That is 20 of the default backbone's clips on a GPU. A Mac takes fewer, since it swaps to disk
+instead of raising an out-of-memory error.
 """
 
 
@@ -57,7 +57,7 @@ def fastest_precision(device: torch.device) -> str:
 
 
 def missing_kernels(device: torch.device) -> str | None:
-    """Says so if the device is an NVIDIA card that this build of PyTorch has no code for."""
+    """An error message if this build of PyTorch does not support this NVIDIA card, or None."""
     if device.type != "cuda" or torch.version.hip:
         return None
     major, minor = torch.cuda.get_device_capability(device)
@@ -80,7 +80,7 @@ def clips_per_batch(device: torch.device, pixels: int) -> int:
 
 
 def free_bytes(device: torch.device) -> int | None:
-    """What a CUDA device can still give this process. Others share the machine's memory."""
+    """The CUDA memory still available to this process, or None for other devices."""
     if device.type != "cuda":
         return None
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

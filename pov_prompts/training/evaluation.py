@@ -21,7 +21,7 @@ from pov_prompts.training.stages import modes_kept
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """A model's scores, as shares from 0 to 1. Each tensor has a row for each labelled clip.
+    """A model's scores, as fractions from 0 to 1. Each tensor has a row for each labelled clip.
 
     Attributes:
         top1: The share of clips whose likeliest class is right.
@@ -29,7 +29,7 @@ class Evaluation:
         mean_class: The mean of the top-1 of each class that has clips.
         interval: The 95% confidence interval of `top1`.
         per_class: `{"clips": ..., "top1": ...}` for each such class, by name or else by index.
-        indices: The labelled clips' places among all that were given.
+        indices: The labelled clips' indices among all that were given.
         labels: Their true classes.
         predictions: Their likeliest classes.
         hits: Whether those are right.
@@ -100,7 +100,7 @@ def score_outputs(
 
 @contextmanager
 def _wrapped(model: nn.Module) -> Iterator[PromptedModel]:
-    """The model as a wrapped one. Afterwards it has the modes and flags that it came with."""
+    """Yield the model, wrapping it if needed, and restore its modes and flags afterwards."""
     if isinstance(model, PromptedModel):
         with modes_kept(model):
             yield model
@@ -131,8 +131,8 @@ def evaluate(
         labels: Every clip's class, with None where there is none, or a mapping from a clip's index
             to its class. A class is an index or a name.
         view: The camera, or one for each clip. None is a camera that the model has not seen.
-        groups: Each clip's take or person. The interval then allows for a group's clips being
-            alike. Without them, clips count as independent.
+        groups: Each clip's take or person. Clips of one group are correlated, so the interval
+            widens to allow for that. Without groups, clips count as independent.
         classes: The names of the model's outputs, if it was not wrapped with them.
         precision: `"auto"`, `"bfloat16"` or `"float16"` turn on autocast.
         workers: Processes that load clips.

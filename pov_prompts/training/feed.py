@@ -33,7 +33,9 @@ class Items(Protocol):
 
 @dataclass
 class _Reader(Dataset):
-    """Reads whole batches. Errors are handed back as values, or a worker would add a traceback.
+    """Reads whole batches.
+
+    Errors are returned, not raised, since a worker would add a traceback to their messages.
 
     Attributes:
         room: The bytes of shared memory that a batch may take. A larger one is returned as its
@@ -60,7 +62,10 @@ class _Reader(Dataset):
 
 
 def _room_for_a_batch(workers: int) -> float:
-    """An equal share of half the free shared memory, of which a container has only 64 MB."""
+    """The bytes that one batch may take: half the free shared memory, split among those queued.
+
+    A container has only 64 MB of it by default.
+    """
     try:
         free = shutil.disk_usage("/dev/shm").free
     except OSError:  # Only Linux keeps it there.
@@ -112,7 +117,8 @@ def feed(
         prefetch_factor=_PREFETCH if workers else None,
         generator=torch.Generator(),  # Or the loader would draw from the global one.
     )
-    with torch.device("cpu"):  # Neither that generator nor a forked worker can use another default.
+    # That generator and forked workers both need the CPU as the default device.
+    with torch.device("cpu"):
         started = iter(loader)
     for batch, errors in started:
         if errors and not skip_bad:

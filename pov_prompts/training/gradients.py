@@ -14,14 +14,17 @@ from pov_prompts.training.devices import free_bytes
 from pov_prompts.training.runtime import Runtime
 
 SHARED_MEMORY_BYTES = 3 * 2**30
-"""The activations that a part may keep on a CPU or a Mac. It is fixed, so that a seed repeats."""
+"""The bytes of activations that one part of a batch may keep on a CPU or a Mac.
+
+It does not depend on free memory, so that a seed always gives the same split and result.
+"""
 
 
 def activation_budget(device: torch.device, trained: Iterable[Tensor]) -> int:
     """The bytes that one part may keep for its backward pass.
 
-    Of a GPU's free memory, gradients and AdamW's two moments come first. Half of the rest is left
-    for short-lived tensors, and for gaps between blocks.
+    On a GPU, room for the gradients and AdamW's two moments is set aside first. Half of the rest is
+    left for temporary tensors and fragmentation.
     """
     if (free := free_bytes(device)) is None:
         return SHARED_MEMORY_BYTES
@@ -55,7 +58,7 @@ def batch_norms(module: nn.Module) -> list[nn.Module]:
 
 @dataclass
 class Step:
-    """One batch's backward pass. Each way adds to the gradients, and returns the loss.
+    """One batch's backward pass. Both methods add to the gradients, and return the loss.
 
     Attributes:
         scale: Multiplies the loss, to keep float16 gradients from vanishing.
@@ -75,7 +78,7 @@ class Step:
             return function(part)
 
     def accumulated(self, parts: Iterable[Any], weights: Iterable[float]) -> Tensor:
-        """For a mean over items: the weighted sum of the parts' losses."""
+        """Gradient accumulation, for a loss that is a mean over items: sum the weighted parts."""
         losses = []
         for number, (part, weight) in enumerate(zip(parts, weights, strict=True)):
             loss = weight * self._forward(self.objective, part, number)
@@ -95,7 +98,8 @@ class Step:
             [x.detach().requires_grad_(x.requires_grad) for x in self._forward(encode, part, n)]
             for n, part in enumerate(parts)
         ]
-        for buffer, before in statistics.items():  # Each part is to count once.
+        # Undo this pass's batch-norm updates, since each part runs again below.
+        for buffer, before in statistics.items():
             buffer.copy_(before)
         with self.runtime.seeded(self.seed - 1):
             loss = self.objective.loss(*map(torch.cat, zip(*outputs, strict=True)))

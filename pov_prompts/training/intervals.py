@@ -76,7 +76,7 @@ def _quantile(freedom: int) -> float:
 
 
 def _clustering(values: Tensor, groups: Any) -> tuple[float, int]:
-    """How many times the groups multiply the mean's standard error, and the degrees of freedom."""
+    """The factor by which groups inflate the mean's standard error, and the degrees of freedom."""
     if groups is None:
         return 1.0, _NORMAL
     count, numbers = len(values), group_numbers(groups, len(values))
@@ -84,7 +84,7 @@ def _clustering(values: Tensor, groups: Any) -> tuple[float, int]:
     if len(sizes) == count:
         return 1.0, _NORMAL
     if len(sizes) == 1 or (values == values[0]).all():
-        # Nothing shows that a group is worth more than one clip.
+        # The correlation within groups cannot be estimated, so count each group as one clip.
         return math.sqrt(sizes.square().sum() / count), _NORMAL
     left_out = (sums.sum() - sums) / (count - sizes)
     variance = (len(sizes) - 1) * (left_out - values.mean()).square().mean()
@@ -131,7 +131,10 @@ def paired_gain(before: Any, after: Any, groups: Any = None) -> Gain:
         inflation = 1.0
 
     def statistic(gain: float) -> float:
-        """Tango's score for this true gain. `losing` is the likeliest share of lost clips then."""
+        """Tango's score statistic, if the true gain is `gain`.
+
+        `losing` is the maximum-likelihood share of clips that go from right to wrong, at that gain.
+        """
         b = (2 * count - won + lost) * gain - won - lost
         root = math.sqrt(max(0.0, b * b + 8 * count * lost * gain * (1 - gain)))
         losing = (root - b) / (4 * count)

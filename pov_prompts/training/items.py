@@ -23,7 +23,7 @@ INPUT_KEYS = ("pixel_values_videos", "pixel_values", "video", "clip", "frames", 
 LABEL_KEYS = ("label", "labels")
 
 Steps = tuple[Any, ...]
-"""The way from an item to its input. A step is an index, a slice, a key or a list of keys."""
+"""The path from an item to its input. A step is an index, a slice, a key or a list of keys."""
 
 
 def _follow(item: Any, steps: Steps) -> Any:
@@ -81,7 +81,8 @@ def _candidates(item: Any, arguments: Sequence[str]) -> Iterator[Steps]:
 def _accepted(model: PromptedModel, item: Any, precision: str) -> Steps:
     """The largest part of an item that an opaque model runs on.
 
-    Only the model can tell two of its inputs, such as SlowFast's, from an input and its target.
+    A pair may be two inputs, as for SlowFast, or an input and its target. Only running the model
+    tells which.
     """
     arguments: list[str] = []
     with suppress(TypeError, ValueError):  # A traced model has no signature.
@@ -104,13 +105,14 @@ def _accepted(model: PromptedModel, item: Any, precision: str) -> Steps:
 def inputs_of(
     model: PromptedModel, clips: Any, name: str = "clips", precision: str = "float32"
 ) -> Items:
-    """`clips` with nothing but the model's input in each item; the same object if that is so.
+    """A view of `clips` whose items are only the model's input, or `clips` if they already are.
 
     Args:
         clips: A tensor, a map-style `Dataset` or a mapping from index to item. An item is an
             input, a tuple that starts with one, or a dict that holds one.
         name: What messages call `clips`.
-        precision: For the one item that is tried on an opaque model, if items have several parts.
+        precision: The precision of the trial call that finds which parts of an item an opaque model
+            takes.
     """
     count_items(clips, name)
     is_mapping = isinstance(clips, Mapping)

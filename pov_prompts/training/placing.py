@@ -18,7 +18,7 @@ from pov_prompts.training.runtime import Runtime
 Trial = Callable[[torch.device], Tensor]
 """Runs a model on one fixed input, which it puts on the given device."""
 
-# Shares of the output's norm. Even in float32, CUDA's convolutions keep only 11 bits.
+# The relative error allowed. Even in float32, CUDA's convolutions use TF32's 11 bits.
 _TOLERANCES = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.2}
 _CPU = torch.device("cpu")
 

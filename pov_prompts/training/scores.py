@@ -32,12 +32,15 @@ def indices_by(keys: Sequence[Hashable]) -> dict[Any, list[int]]:
 
 
 def _event_keys(rows: Sequence[Row]) -> list[Hashable]:
-    """A row with no event is one of its own."""
+    """A key for each row's event. A row with no event counts as an event by itself."""
     return [(row.moment or index, row.label) for index, row in enumerate(rows)]
 
 
 def _grouping(rows: Sequence[Row], column: str | None) -> tuple[str, Sequence[Hashable]]:
-    """What intervals resample, and each row's group. By default recordings, or else events."""
+    """The unit that confidence intervals treat as independent, and each row's group.
+
+    By default it is the recording, or else the event.
+    """
     if column:
         return column, column_values(rows, column)
     events = _event_keys(rows)
@@ -47,7 +50,7 @@ def _grouping(rows: Sequence[Row], column: str | None) -> tuple[str, Sequence[Ha
 
 
 def _scored(predictions: Predictions, truths: Sequence[Any], groups: Tensor) -> Evaluation:
-    """Columns of one name are added up. A truth that no column names is always missed."""
+    """Score predictions, summing columns that share a name. An unknown true class is a miss."""
     probabilities, names = predictions
     ids = {name: index for index, name in enumerate(dict.fromkeys([*names, *truths]))}
     merged = probabilities.new_zeros(len(truths), len(set(names)))
@@ -73,7 +76,7 @@ def score(
     Args:
         baselines: Other predictions for the same rows, by name. Each is scored too, with the
             `gain` of `predictions` over it.
-        group_by: The column whose groups the intervals resample.
+        group_by: The column whose groups the confidence intervals treat as independent.
     """
 
     def entry(units: list[list[int]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Threads that decode ahead of a model, and that run batches side by side on a CPU's cores.
 
-A core that has a batch to itself never waits for another, as it does inside each small operator.
+With a batch for each core, cores never wait for one another. When they share one batch, they must
+synchronise after every small operator.
 """
 
 from collections import deque
@@ -13,7 +14,7 @@ import torch
 
 from pov_prompts.kernels import machine
 
-MOST_STREAMS = 16  # Each holds a batch's tensors, and needs the interpreter between operators.
+MOST_STREAMS = 16  # Each thread holds a batch's tensors, and takes the GIL between operators.
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,7 +38,7 @@ def read_ahead(items: Iterable[T], most: int = 8) -> Generator[T, None, None]:
 def side_by_side(
     function: Callable[[T], R], batches: Iterable[T], most: int
 ) -> Generator[R, None, None]:
-    """`map(function, batches)`, in up to `most` threads that share out PyTorch's.
+    """`map(function, batches)`, in up to `most` threads that split PyTorch's thread count.
 
     `batches` is read in the calling thread. `function` must itself turn off gradients, and enter
     any other context that PyTorch keeps for each thread.
@@ -49,7 +50,8 @@ def side_by_side(
         yield from map(function, batches)
         return
     running: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(streams, initializer=torch.get_num_threads)  # Which applies it.
+    # Calling `get_num_threads` makes a new thread adopt the count that is set below.
+    pool = ThreadPoolExecutor(streams, initializer=torch.get_num_threads)
     torch.set_num_threads(threads // streams)
     try:
         for batch in batches:
