@@ -4,7 +4,7 @@ Usage: python benchmarks/accuracy [TABLE ...] --cache FOLDER [--data FOLDER]
 
 The rig is filmed into the cache, which needs the `rig` extra. The data folder may hold droid/,
 ixmas/ and robocasa/. Features, trained runs and the slower tables' cells are kept in the cache too,
-so delete its cells/ after changing the code.
+so delete its cells/ and runs/ after changing the code.
 """
 
 import argparse
@@ -12,14 +12,15 @@ import time
 from pathlib import Path
 
 import sets
-import torch
-from demo import demo
+from cells import RUNTIME, Bench
 from fine_tuned import fine_tuned
 from frozen import frozen
+from mvit import mvit
 from prompts import prompts
 from times import times
+from unlabelled import unlabelled
 
-TABLES = {table.__name__: table for table in (frozen, prompts, fine_tuned, demo, times)}
+TABLES = {f.__name__: f for f in (frozen, unlabelled, prompts, mvit, fine_tuned, times)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -27,6 +28,7 @@ if __name__ == "__main__":
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--sets", nargs="+", default=["rig", *sets.REAL])
+    parser.add_argument("--jobs", type=int, default=1, help="processes for the slower tables")
     parser.add_argument("--every-camera", action="store_true", help="a column for each of them")
     parser.add_argument(
         "--tuning",
@@ -34,13 +36,11 @@ if __name__ == "__main__":
         help="for choosing settings: another seed of the rig, and no clip of any test.csv",
     )
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    chosen = [
-        sets.rig(args.cache, args.tuning) if n == "rig" else sets.rotated(args.data, n, args.tuning)
-        for n in args.sets
-        if n == "rig" or (args.data and (args.data / n).is_dir())
-    ]
+    folds = sets.rig(args.cache, args.tuning) if "rig" in args.sets else []
+    for name in sets.REAL:
+        if name in args.sets and args.data and (args.data / name).is_dir():
+            folds += sets.rotated(args.data, name, args.tuning)
     for name in args.tables:
-        start = time.process_time()
-        TABLES[name](chosen, args.cache, args.every_camera)
-        print(f"\n{name} took {time.process_time() - start:.0f} s of one core.")
+        start = time.perf_counter()
+        TABLES[name](folds, Bench(args.cache, args.jobs, args.every_camera))
+        print(f"\n{name} took {time.perf_counter() - start:.0f} s on {RUNTIME}.")

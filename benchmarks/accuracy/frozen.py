@@ -1,86 +1,20 @@
 """New cameras for the default recipe, a frozen DINOv2-small, with no gradient steps."""
 
 import random
-from dataclasses import dataclass
 
 import torch
-from tables import Results, print_table
+from camera import START, Camera, half_of, hits_of
+from cells import RUNTIME
+from sets import of
+from tables import MAIN, Results, columns_of, print_table
 
-from pov_prompts import adapt, evaluate, suggest_labels
-from pov_prompts.data.manifest import Manifest
+from pov_prompts import suggest_labels
 from pov_prompts.method.motion import emphasis
-from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import TrainSettings
-from pov_prompts.runs.train import train
 from pov_prompts.training.reading import Chosen, read
 from pov_prompts.training.ridge import Ridge, Standardised
-from pov_prompts.training.runtime import Runtime
 
-RUNTIME = Runtime(device="cpu")
-START, RIVAL, NEW = "no footage", ": ridge", "new"
-MAIN = ["rig", "rig head", "droid wrist", "ixmas cam3", "ixmas cam4", "robocasa wrist"]
-
-
-def of(rows, *views):
-    return [row for row in rows if row.view in views]
-
-
-def columns_of(data, view):
-    """The rig's cameras are also pooled."""
-    return [f"{data.name} {view}", *["rig"] * (data.name == "rig")]
-
-
-def trained(data, fold, cache, **settings):
-    source = Manifest("rows", of(fold[0], *data.sources))
-    return train(source, TrainSettings(**settings), RUNTIME, cache=cache / "features")
-
-
-def hits_of(run, rows, view=None):
-    labels = [row.label for row in rows]
-    return evaluate(run.model, run.inputs(rows), labels, view, precision="auto").hits.tolist()
-
-
-def half_of(classes):
-    return set(random.Random(0).sample(classes, len(classes) // 2))
-
-
-@dataclass
-class Camera:
-    """A new camera's footage in one fold. `teachers` has the sources' rows of the same moments."""
-
-    run: Run
-    rows: list
-    teachers: dict
-    test: list
-
-    @classmethod
-    def of(cls, run, data, fold, view):
-        teachers = {source: of(fold[1], source) for source in data.sources}
-        return cls(run, of(fold[1], view), teachers, of(fold[2], view))
-
-    def adapt(self, kept, paired=(), labelled=(), grouped=True, **options):
-        """`kept` and `paired` index the footage; `labelled` indexes `kept`."""
-        run, rows = self.run, [self.rows[i] for i in kept]
-        if NEW in run.model.views:
-            run.model.drop_view(NEW)
-        teachers = {
-            view: run.inputs([theirs[i] for i in paired])
-            for view, theirs in self.teachers.items()
-            if paired
-        }
-        return adapt(
-            run.model,
-            NEW,
-            run.inputs(rows),
-            teachers=teachers,
-            labels={i: rows[i].label for i in labelled},
-            groups=[row.recording or row.event for row in rows] if grouped else None,
-            precision="auto",
-            **{"refine": False} | options,
-        )
-
-    def hits(self):
-        return hits_of(self.run, self.test, NEW)
+RIVAL = ": ridge"
 
 
 def reading(run, rows):
@@ -112,7 +46,7 @@ def mixes(rows, classes):
 
 def measure(camera, columns, results):
     run, rows, test = camera.run, camera.rows, camera.test
-    every, half = range(len(rows)), half_of(run.classes)
+    every, half = camera.every, half_of(run.classes)
     own, queries = (reading(run, part).features for part in (rows, test))
     said = sum(reading(run, t).outputs.softmax(1) for t in camera.teachers.values())
     said /= len(camera.teachers)
@@ -126,7 +60,7 @@ def measure(camera, columns, results):
 
     record(START, hits_of(run, test))
     suggested = suggest_labels(run.model, run.inputs(rows), len(run.classes), runtime=RUNTIME)
-    filmed, truth = [i for i in every if rows[i].label in half], one_hot(run, rows)
+    filmed, truth = camera.half, one_hot(run, rows)
     guessed = reading(run, rows).outputs.softmax(1)
     for name, arguments, other in [
         ("unlabelled", (every,), ridge(every, guessed)),
@@ -158,28 +92,27 @@ def measure(camera, columns, results):
                 record(f"{name}, {evidence}: own mix", hits, mixes(test, run.classes)[name])
 
 
-def frozen(sets, cache, everything=False):
+def frozen(folds, bench):
     results = Results()
-    for data in sets:
-        for fold in data.folds:
-            run = trained(data, fold, cache)
-            known, familiar = (of(fold[part], *data.sources) for part in (0, 2))
-            features, targets = reading(run, known).features, one_hot(run, known)
-            columns = [c for view in data.cameras for c in columns_of(data, view)]
-            results.add("source cameras", columns, familiar, hits_of(run, familiar))
-            for name, rows, own in [
-                ("source cameras", familiar, columns),
-                *((START, of(fold[2], view), columns_of(data, view)) for view in data.cameras),
-            ]:
-                hits = rival(run, features, targets, reading(run, rows).features, rows)
-                results.add(name + RIVAL, own, rows, hits)
-            for view in data.cameras:
-                measure(Camera.of(run, data, fold, view), columns_of(data, view), results)
-    report(results, results.columns(None if everything else MAIN))
+    for fold in folds:
+        known, familiar = fold.source_rows, of(fold.test, *fold.sources)
+        run = bench.run(known, TrainSettings())
+        features, targets = reading(run, known).features, one_hot(run, known)
+        columns = [c for view in fold.cameras for c in columns_of(fold, view)]
+        results.add("source cameras", columns, familiar, hits_of(run, familiar))
+        for name, rows, own in [
+            ("source cameras", familiar, columns),
+            *((START, of(fold.test, view), columns_of(fold, view)) for view in fold.cameras),
+        ]:
+            hits = rival(run, features, targets, reading(run, rows).features, rows)
+            results.add(name + RIVAL, own, rows, hits)
+        for view in fold.cameras:
+            measure(Camera.of(run, fold, view), columns_of(fold, view), results)
+    report(results, results.columns(None if bench.every_camera else MAIN))
 
 
 def report(results, columns):
-    names = [name for name in dict.fromkeys(row for row, _ in results.hits) if RIVAL not in name]
+    names = [name for name in results.rows() if RIVAL not in name]
     useful = [name for name in names if any((name + RIVAL, c) in results.hits for c in columns)]
 
     def table(title, rows, cell):

@@ -1,52 +1,88 @@
-"""What a new camera's prompts add to the frozen DINOv2-small. Each cell takes minutes."""
+"""What each part of a new camera's view adds to the frozen DINOv2-small."""
 
-import copy
-import time
+from camera import NEW, START, Camera, half_of, hits_of
+from sets import of
+from tables import Results, print_table
 
-from frozen import NEW, START, Camera, half_of, hits_of, trained
-from tables import Results, kept, print_table
+from pov_prompts.runs.settings import TrainSettings
 
-CAMERAS = {"rig": ["top", "head"], "ixmas": ["cam4"], "droid": ["wrist"]}
-PARTS = ("alignment", "alignment and head", "prompts and alignment", "prompts, alignment and head")
-
-
-def parts_of(camera, filmed):
-    """Each part's hits, the seconds of training the prompts, and whether `adapt` kept them."""
-    model, found = camera.run.model, {}
-    for names, refine in ((PARTS[:2], False), (PARTS[2:], True)):
-        start = time.process_time()
-        result = camera.adapt(filmed, filmed, refine=refine)
-        seconds = time.process_time() - start
-        found[names[1]] = camera.hits()
-        view = model.view_prompts[NEW] = copy.deepcopy(model.view_prompts[NEW])
-        view.head = None  # What is left knows no classes, so the source cameras' head reads it.
-        found[names[0]] = camera.hits()
-    return found, seconds, result.kept == "refined"
+CAMERAS = {"rig": ["head", "top"], "ixmas": ["cam4"], "droid": ["wrist"]}
+TOKENS = TrainSettings(tokens=16, level="layer")
+ROWS = {  # Each row, and the row that its gain is over.
+    START: START,
+    "statistics": START,
+    "statistics, tokens": "statistics",
+    "statistics, bottlenecks": "statistics",
+    "statistics, tokens, bottlenecks": "statistics",
+    "statistics, head": START,
+    "statistics, bottlenecks, head": "statistics, head",
+    "statistics, tokens, bottlenecks, head": "statistics, head",
+}
 
 
-def prompts(sets, cache, everything=False):
-    results = Results()
-    for data in sets:
-        for number, fold in enumerate(data.folds if data.name in CAMERAS else ()):
-            run = trained(data, fold, cache)
-            half = half_of(run.classes)
-            for view in data.cameras if everything else CAMERAS[data.name]:
-                camera, column = Camera.of(run, data, fold, view), [f"{data.name} {view}"]
-                results.add(START, column, camera.test, hits_of(run, camera.test))
-                for footage, classes in (("all", run.classes), ("half", half)):
-                    filmed = [i for i, row in enumerate(camera.rows) if row.label in classes]
-                    key = (data.name, data.tuning, number, view, footage)
-                    found, seconds, was_kept = kept(cache, key, parts_of, camera, filmed)
-                    print(f"{key}: {len(filmed)} moments, {seconds:.0f} s, kept: {was_kept}")
-                    for part, hits in found.items():
-                        for row, hit in zip(camera.test, hits, strict=True):
-                            kind = "filmed" if row.label in classes else "unfilmed"
-                            scored = f"{footage} classes" if footage == "all" else kind
-                            results.add(f"{scored}: {part}", column, [row], [hit])
-    columns, rows = results.columns(), []
-    for scored in ("all classes", "filmed", "unfilmed"):
-        for part, over in zip(PARTS, (START, START, *PARTS[:2]), strict=True):
-            name, rival = f"{scored}: {part}", START if over == START else f"{scored}: {over}"
-            cells = (f"{results.top1(name, c)}, {results.gain(name, rival, c)}" for c in columns)
-            rows.append([name, *cells])
-    print_table("Top-1, and its gain over no footage or, with prompts, over none", columns, rows)
+def _without_and_with_head(camera, footage, name, **options):
+    """Without its head a view knows no classes, and the source cameras' classifier reads it."""
+    kept = getattr(camera, footage)
+    camera.adapt(kept, kept, **options)
+    found = {f"{name}, head": camera.hits()}
+    camera.run.model.view_prompts[NEW].head = None
+    return found | {name: camera.hits()}
+
+
+def parts_of(camera, footage):
+    """The hits of a view that `adapt` makes with and without its prompts."""
+    tokens = "tokens, " * bool(camera.run.model.view_prompts.num_tokens)
+    return (
+        {START: hits_of(camera.run, camera.test)}
+        | _without_and_with_head(camera, footage, "statistics")
+        | _without_and_with_head(camera, footage, f"statistics, {tokens}bottlenecks", refine=True)
+    )
+
+
+def prepared(bench, fold, has_tokens):
+    bench.run(fold.source_rows, TOKENS if has_tokens else TrainSettings())
+
+
+def by_default(bench, fold, view, footage):
+    return parts_of(Camera.of(bench.run(fold.source_rows, TrainSettings()), fold, view), footage)
+
+
+def with_tokens(bench, fold, view, footage, rank):
+    camera = Camera.of(bench.run(fold.source_rows, TOKENS), fold, view)
+    name = "statistics, tokens" + ", bottlenecks" * (rank != 0)
+    return _without_and_with_head(camera, footage, name, refine=True, rank=rank)
+
+
+def add_parts(results, fold, view, footage, found):
+    half = half_of(sorted({row.label for row in fold.source_rows}))
+    for name, hits in found.items():
+        for row, hit in zip(of(fold.test, view), hits, strict=True):
+            kind = "all" if footage == "every" else "filmed" if row.label in half else "unfilmed"
+            results.add((kind, name), [f"{fold.data} {view}"], [row], [hit])
+
+
+def print_parts(results):
+    columns = results.columns()
+    for kind in ("all", "filmed", "unfilmed"):
+        rows = [
+            [name, *(results.with_gain((kind, name), (kind, over), c) for c in columns)]
+            for name, over in ROWS.items()
+        ]
+        print_table(f"Top-1 on {kind} classes, and its gain", columns, rows)
+
+
+def prompts(folds, bench):
+    folds, results = [fold for fold in folds if fold.data in CAMERAS], Results()
+    cases = [
+        (fold, view, footage)
+        for fold in folds
+        for view in (fold.cameras if bench.every_camera else CAMERAS[fold.data])
+        for footage in ("every", "half")
+    ]
+    ranked = [(*case, rank) for case in cases if case[0].data == "rig" for rank in (0, None)]
+    runs = [(fold, False) for fold in folds] + [(f, True) for f in folds if f.data == "rig"]
+    bench.cells(prepared, runs)
+    for work, chosen in ((by_default, cases), (with_tokens, ranked)):
+        for case, found in zip(chosen, bench.cells(work, chosen), strict=True):
+            add_parts(results, *case[:3], found)
+    print_parts(results)

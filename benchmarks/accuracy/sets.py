@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pov_prompts.data.manifest import read_manifest
@@ -10,15 +10,26 @@ from pov_prompts.data.manifest import read_manifest
 SPLITS = ("train", "adapt", "test")
 
 
-@dataclass
-class DataSet:
-    """`folds` lists the rows to train on, to adapt on and to score. No row is scored twice."""
+@dataclass(frozen=True)
+class Fold:
+    """Rows to train on, to adapt on and to score. No row is scored in two folds of a data set."""
 
-    name: str
-    sources: list
-    cameras: list
-    folds: list
+    data: str
     tuning: bool
+    number: int
+    sources: list = field(repr=False)
+    cameras: list = field(repr=False)
+    train: list = field(repr=False)
+    adapt: list = field(repr=False)
+    test: list = field(repr=False)
+
+    @property
+    def source_rows(self):
+        return of(self.train, *self.sources)
+
+
+def of(rows, *views):
+    return [row for row in rows if row.view in views]
 
 
 def unit_of(row):
@@ -38,7 +49,7 @@ def rig(cache, tuning):
         script = Path(__file__).with_name("rig.py")
         subprocess.run([sys.executable, script, folder, "--seed", str(int(tuning))], check=True)
     sources, cameras = ["east", "northeast", "northwest", "west"], "moved behind top head wrist"
-    return DataSet("rig", sources, cameras.split(), [[_rows(folder, [s]) for s in SPLITS]], tuning)
+    return [Fold("rig", tuning, 0, sources, cameras.split(), *(_rows(folder, [s]) for s in SPLITS))]
 
 
 REAL = {  # Sources, new cameras, the column to rotate, the folds, and how many of them adapt.
@@ -63,5 +74,5 @@ def rotated(data, name, tuning):
         for row, group in zip(rows, groups, strict=True):
             turn = (places[group] - scored) % count
             parts[2 if turn == 0 else 1 if turn <= adapting else 0].append(row)
-        folds.append(parts)
-    return DataSet(name, sources, cameras, folds, tuning)
+        folds.append(Fold(name, tuning, scored, sources, cameras, *parts))
+    return folds

@@ -1,21 +1,17 @@
 """Pooling each clip's result over folds, and printing tables with paired 95% intervals."""
 
-import json
 from collections import defaultdict
 
 from sets import unit_of
 
 from pov_prompts import paired_gain
-from pov_prompts._utils.identity import job_hash
+
+MAIN = ["rig", "rig head", "droid wrist", "ixmas cam3", "ixmas cam4", "robocasa wrist"]
 
 
-def kept(cache, key, work, *arguments):
-    """What `work` gives, from the cache if it has been done before."""
-    file = cache / "cells" / f"{job_hash(key)}.json"
-    if not file.exists():
-        file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps(work(*arguments)))
-    return json.loads(file.read_text())
+def columns_of(fold, view):
+    """The rig's cameras are also pooled."""
+    return [f"{fold.data} {view}", *["rig"] * (fold.data == "rig")]
 
 
 class Results:
@@ -44,6 +40,14 @@ class Results:
 
     def with_gain(self, row, over, column):
         return ", ".join(filter(None, (self.top1(row, column), self.gain(row, over, column))))
+
+    def rows(self):
+        return list(dict.fromkeys(row for row, _ in self.hits))
+
+    def print_gains(self, title, over, wanted=None):
+        columns = self.columns(wanted)
+        cells = [[row, *(self.with_gain(row, over, c) for c in columns)] for row in self.rows()]
+        print_table(title, columns, cells)
 
     def columns(self, wanted=None):
         found = dict.fromkeys(column for _, column in self.hits)

@@ -2,7 +2,9 @@
 
 import time
 
-from frozen import RUNTIME, Camera, hits_of, of
+from camera import Camera, hits_of
+from cells import RUNTIME
+from sets import of
 from tables import print_table
 
 from pov_prompts.data.manifest import Manifest
@@ -16,19 +18,18 @@ def timed(work, *arguments, **options):
     return time.process_time() - start, result
 
 
-def times(sets, cache, everything=False):
-    for data in sets:
-        fold, view = data.folds[0], data.cameras[-1]
-        source = Manifest("rows", of(fold[0], *data.sources))
+def times(folds, bench):
+    for fold in (fold for fold in folds if fold.number == 0):
+        view, source = fold.cameras[-1], Manifest("rows", fold.source_rows)
         training, run = timed(train, source, TrainSettings(), RUNTIME)
         plain = timed(train, source, TrainSettings(simulate=False), RUNTIME)[0]
         one_pass = timed(hits_of, run, source.rows)[0]
         found = {"train": (training, one_pass), "train --no-simulate": (plain, one_pass)}
-        camera = Camera.of(run, data, fold, view)
-        every = range(len(camera.rows))
-        one_pass = timed(hits_of, run, of(fold[1], view, *data.sources))[0]
+        camera = Camera.of(run, fold, view)
+        every = camera.every
+        one_pass = timed(hits_of, run, of(fold.adapt, view, *fold.sources))[0]
         for name, refine in (("adapt --no-refine", False), ("adapt", True)):
             found[name] = timed(camera.adapt, every, every, refine=refine)[0], one_pass
         rows = [[name, f"{own:.0f}", f"{own / one:.1f}"] for name, (own, one) in found.items()]
-        title = f"{data.name}: {len(source.rows)} clips to train on, {len(every)} moments to adapt"
+        title = f"{fold.data}: {len(source.rows)} clips to train on, {len(every)} moments to adapt"
         print_table(title, ["seconds", "passes"], rows)
