@@ -33,11 +33,11 @@ from pov_prompts.temporal import (
     find_shared_steps,
     find_steps,
 )
-from pov_prompts.temporal.grounding import node_features
-from pov_prompts.temporal.metrics import step_scores
+from pov_prompts.temporal.features.text import embed_sentences
+from pov_prompts.temporal.models.grounding import node_features
 from pov_prompts.temporal.segments import labels_at, runs, without
-from pov_prompts.temporal.steps import METHODS
-from pov_prompts.temporal.text import embed_sentences
+from pov_prompts.temporal.steps.finding import METHODS
+from pov_prompts.temporal.tasks.metrics import step_scores
 from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, train
 
 RATE = 15

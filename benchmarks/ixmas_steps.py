@@ -18,8 +18,8 @@ from pov_prompts.data.manifest import Row, read_manifest
 from pov_prompts.runs.features import extract_features
 from pov_prompts.runs.run import Run
 from pov_prompts.temporal import Features, Segment, find_shared_steps, find_steps
-from pov_prompts.temporal.metrics import step_scores
 from pov_prompts.temporal.segments import labels_at
+from pov_prompts.temporal.tasks.metrics import step_scores
 
 FPS = 23
 METHODS = ("auto", "ordered", "sticky", "kmeans", "chunks")

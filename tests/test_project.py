@@ -49,6 +49,18 @@ def test_imports_point_down():
             assert {name.split(".")[1] for name in imports(module)} <= allowed, module
 
 
+def test_imports_point_down_among_the_long_video_packages():
+    def rank(module):
+        """The modules beside the four packages are shared by them all, and rank lowest."""
+        order, part = ["features", "steps", "tasks", "models"], module.split(".")[2]
+        return order.index(part) if part in order else -1
+
+    inside = {module for module in MODULES if module.startswith("pov_prompts.temporal.")}
+    for module in inside:
+        assert "pov_prompts.temporal" not in imports(module), module
+        assert all(rank(name) <= rank(module) for name in inside & {*imports(module)}), module
+
+
 def test_imports_make_no_circle():
     order = TopologicalSorter({module: set(imports(module)) for module in MODULES}).static_order()
     assert set(order) == set(MODULES)

@@ -75,7 +75,7 @@ def read_features(
 ) -> list["Features"]:
     """Read feature files, or extract videos as the model with `config` was trained."""
     from pov_prompts.temporal import Features
-    from pov_prompts.temporal.feature_files import SUFFIXES
+    from pov_prompts.temporal.features.files import SUFFIXES
 
     for source in sources:
         if source.suffix.lower() not in SUFFIXES and run is None:

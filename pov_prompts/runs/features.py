@@ -20,7 +20,7 @@ from pov_prompts.data.sync.overlapping import OverlappingClips
 from pov_prompts.data.video.opening import open_video
 from pov_prompts.runs.run import Run
 from pov_prompts.temporal import Config, Features
-from pov_prompts.temporal.feature_files import read_notes, write_features
+from pov_prompts.temporal.features.files import read_notes, write_features
 from pov_prompts.training.reading import Chosen, Inputs, read
 from pov_prompts.training.runtime import Runtime
 

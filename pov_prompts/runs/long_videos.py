@@ -14,11 +14,12 @@ from pov_prompts.data.leaks import describe_leaks, find_leaks, footprint
 from pov_prompts.data.manifest import Row, read_manifest
 from pov_prompts.runs.run import read_record
 from pov_prompts.runs.workspace import Job
-from pov_prompts.temporal import Features, TemporalModel, storage
+from pov_prompts.temporal import Features, TemporalModel
 from pov_prompts.temporal.config import parts
-from pov_prompts.temporal.feature_files import read_notes
-from pov_prompts.temporal.manifest import read_videos
-from pov_prompts.temporal.text import DEFAULT_ENCODER, embed_sentences
+from pov_prompts.temporal.features.files import read_notes
+from pov_prompts.temporal.features.text import DEFAULT_ENCODER, embed_sentences
+from pov_prompts.temporal.models import storage
+from pov_prompts.temporal.tasks.manifest import read_videos
 from pov_prompts.training.loop import Schedule
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.temporal import SCHEDULE, evaluate, new_model, placed, train

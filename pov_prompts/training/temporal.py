@@ -10,12 +10,12 @@ from torch import Tensor
 
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts.temporal.chunks import Chunks, collate_tasks
 from pov_prompts.temporal.config import Config, parts
-from pov_prompts.temporal.evaluation import evaluate
-from pov_prompts.temporal.extractors import shared_origin
-from pov_prompts.temporal.model import TemporalModel
-from pov_prompts.temporal.samples import Sample, Video
+from pov_prompts.temporal.features.extractors import shared_origin
+from pov_prompts.temporal.models.chunks import Chunks, collate_tasks
+from pov_prompts.temporal.models.evaluation import evaluate
+from pov_prompts.temporal.models.model import TemporalModel
+from pov_prompts.temporal.tasks.samples import Sample, Video
 from pov_prompts.training.loop import Objective, Schedule, fit
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime

@@ -7,7 +7,7 @@ from pov_prompts.data.leaks import find_leaks, footprint
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.data.splits import split_rows
 from pov_prompts.temporal.graph import Nodes, span_mean
-from pov_prompts.temporal.metrics import segmentation_scores
+from pov_prompts.temporal.tasks.metrics import segmentation_scores
 from tests.faults.forks import cap, forked
 
 

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal import Features
-from pov_prompts.temporal.feature_files import write_features
+from pov_prompts.temporal.features.files import write_features
 
 VALUES = np.arange(12.0).reshape(6, 2)
 

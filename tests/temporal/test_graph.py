@@ -3,9 +3,9 @@ import torch
 from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
 
-from pov_prompts.temporal.backbones import find_threads, with_future
 from pov_prompts.temporal.graph import Nodes, along_threads, interpolate, pool, span_mean
 from pov_prompts.temporal.layers import GatedConv, SageConv
+from pov_prompts.temporal.models.backbones import find_threads, with_future
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ from benchmarks.ixmas_steps import FPS, frames, join
 from pov_prompts.data.dataset import sliding_clips
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.temporal import Segment
-from pov_prompts.temporal.feature_files import write_features
-from pov_prompts.temporal.metrics import step_scores
+from pov_prompts.temporal.features.files import write_features
+from pov_prompts.temporal.tasks.metrics import step_scores
 from tests.conftest import cli
 from tests.temporal.kitchen import GTEA
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from pov_prompts.temporal.graph import Nodes, pool
-from pov_prompts.temporal.moments import assign, distance_iou_loss, soft_nms
-from pov_prompts.temporal.narration import alignment_loss, thread_loss
+from pov_prompts.temporal.tasks.moments import assign, distance_iou_loss, soft_nms
+from pov_prompts.temporal.tasks.narration import alignment_loss, thread_loss
 
 
 def unit(*degrees):

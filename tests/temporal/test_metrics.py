@@ -4,8 +4,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from pov_prompts.temporal import Segment, metrics
+from pov_prompts.temporal import Segment
 from pov_prompts.temporal.segments import labels_at, runs, viterbi_decode
+from pov_prompts.temporal.tasks import metrics
 
 
 def digits(text):

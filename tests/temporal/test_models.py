@@ -9,9 +9,10 @@ from torch.testing import assert_close
 
 from pov_prompts import temporal
 from pov_prompts._utils.errors import InputError
-from pov_prompts.temporal import Features, Segment, storage
-from pov_prompts.temporal.backpack import MaxInteraction, MeanInteraction
-from pov_prompts.temporal.model import TASKS
+from pov_prompts.temporal import Features, Segment
+from pov_prompts.temporal.models import storage
+from pov_prompts.temporal.models.backpack import MaxInteraction, MeanInteraction
+from pov_prompts.temporal.models.model import TASKS
 from pov_prompts.training.temporal import evaluate, new_model
 from tests.temporal.kitchen import CHANNELS, RECIPE, SENTENCES, SMALL, TEST, TRAIN, trained
 
@@ -138,7 +139,7 @@ def test_moments_are_found():
 
 @pytest.mark.parametrize("system", ["egopack", "hier-egopack", "hiero"])
 def test_videos_with_no_actions_train_and_runs_repeat(system, monkeypatch):
-    monkeypatch.setattr("pov_prompts.temporal.chunks.CHUNK_NODES", 20)
+    monkeypatch.setattr("pov_prompts.temporal.models.chunks.CHUNK_NODES", 20)
     monkeypatch.setattr(
         "tests.temporal.kitchen.TRAIN",
         [TRAIN[0], *[replace(TRAIN[1], actions=[], narrations=SENTENCES[:0])] * 3],

@@ -6,9 +6,10 @@ import pytest
 
 from pov_prompts import temporal
 from pov_prompts._utils.errors import InputError
-from pov_prompts.temporal import Config, answers
-from pov_prompts.temporal.metrics import levenshtein
-from pov_prompts.temporal.scripts import Scripts, representatives
+from pov_prompts.temporal import Config
+from pov_prompts.temporal.models import answers
+from pov_prompts.temporal.tasks.metrics import levenshtein
+from pov_prompts.temporal.tasks.scripts import Scripts, representatives
 from pov_prompts.training.temporal import evaluate
 from tests.temporal.kitchen import RECIPE, TEST, trained
 

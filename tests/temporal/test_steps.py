@@ -11,8 +11,8 @@ from benchmarks import gtea
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal import Features, find_shared_steps, find_steps
 from pov_prompts.temporal.clustering import LANDMARKS, kmeans, spectral
-from pov_prompts.temporal.step_model import ward_joins
-from pov_prompts.temporal.steps import METHODS
+from pov_prompts.temporal.steps.finding import METHODS
+from pov_prompts.temporal.steps.step_model import ward_joins
 from tests.temporal.kitchen import GTEA
 
 ORDER = [0, 1, 2, 0, 3]

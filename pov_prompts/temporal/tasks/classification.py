@@ -16,9 +16,9 @@ from torch.nn import functional
 from pov_prompts.temporal.config import Config, parts
 from pov_prompts.temporal.graph import Nodes, gather, span_mean
 from pov_prompts.temporal.layers import GatedConv, mlp
-from pov_prompts.temporal.samples import IGNORE, Sample, Video
-from pov_prompts.temporal.scripts import Scripts
 from pov_prompts.temporal.segments import Segment, labels_at, spans
+from pov_prompts.temporal.tasks.samples import IGNORE, Sample, Video
+from pov_prompts.temporal.tasks.scripts import Scripts
 
 WINDOW = 16  # nodes in the samples that are cut out of a video
 

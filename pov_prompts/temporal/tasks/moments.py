@@ -11,9 +11,9 @@ from pov_prompts._utils.extras import naming_extras
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.graph import Nodes, gather
 from pov_prompts.temporal.layers import mlp
-from pov_prompts.temporal.samples import Sample, Video
 from pov_prompts.temporal.segments import Segment, tiou
-from pov_prompts.temporal.tasks import Action, Task
+from pov_prompts.temporal.tasks.classification import Action, Task
+from pov_prompts.temporal.tasks.samples import Sample, Video
 
 MIN_SCORE = 0.001
 MIN_SECONDS = 0.05

@@ -23,7 +23,7 @@ from pov_prompts._utils.hub import Source, upload
 from pov_prompts._utils.tensors import read_tensors, write_tensors
 from pov_prompts._utils.typed import check_fields
 from pov_prompts.temporal.config import Config
-from pov_prompts.temporal.model import TemporalModel
+from pov_prompts.temporal.models.model import TemporalModel
 
 FORMAT_VERSION = 2
 """Version 1 lacks some of the config's keys, whose defaults give its behaviour."""

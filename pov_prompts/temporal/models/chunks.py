@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.graph import smooth
-from pov_prompts.temporal.model import TemporalModel
-from pov_prompts.temporal.samples import Sample, Video, collate
+from pov_prompts.temporal.models.model import TemporalModel
+from pov_prompts.temporal.tasks.samples import Sample, Video, collate
 
 CHUNK_NODES = 1024
 SAMPLES_PER_CHUNK = 8

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from pov_prompts._utils.default_device import cpu_by_default
-from pov_prompts.temporal import answers, grounding, metrics
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.graph import smooth
-from pov_prompts.temporal.model import TemporalModel
-from pov_prompts.temporal.samples import Sample, Video
-from pov_prompts.temporal.scripts import DRAWS, representatives
+from pov_prompts.temporal.models import answers, grounding
+from pov_prompts.temporal.models.model import TemporalModel
 from pov_prompts.temporal.segments import Segment, labels_at, runs, without
-from pov_prompts.temporal.tasks import WINDOW, pauses
+from pov_prompts.temporal.tasks import metrics
+from pov_prompts.temporal.tasks.classification import WINDOW, pauses
+from pov_prompts.temporal.tasks.samples import Sample, Video
+from pov_prompts.temporal.tasks.scripts import DRAWS, representatives
 
 Scores = dict[str, dict[str, float]]  # by method, and then by metric
 SMOOTHING_SECONDS = 0.5

@@ -10,9 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from pov_prompts.temporal.clustering import spread
 from pov_prompts.temporal.config import Config
-from pov_prompts.temporal.features import Features
-from pov_prompts.temporal.samples import Video
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.segments import labels_at
+from pov_prompts.temporal.tasks.samples import Video
 
 PROBE_ROWS = 8000
 

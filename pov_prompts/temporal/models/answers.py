@@ -10,14 +10,14 @@ from torch import Tensor
 
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.graph import Nodes, interpolate
-from pov_prompts.temporal.model import TemporalModel
-from pov_prompts.temporal.moments import decode_moments
-from pov_prompts.temporal.samples import Sample
-from pov_prompts.temporal.scripts import representatives
+from pov_prompts.temporal.models.model import TemporalModel
 from pov_prompts.temporal.segments import Segment, runs, viterbi_decode, without
-from pov_prompts.temporal.tasks import WINDOW, Action, History, paired
+from pov_prompts.temporal.tasks.classification import WINDOW, Action, History, paired
+from pov_prompts.temporal.tasks.moments import decode_moments
+from pov_prompts.temporal.tasks.samples import Sample
+from pov_prompts.temporal.tasks.scripts import representatives
 
 CHANGE_PENALTY = 0.2  # log-probability times seconds
 HISTORY_NODES = 512

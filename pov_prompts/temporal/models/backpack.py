@@ -7,8 +7,8 @@ from torch.nn.functional import leaky_relu, normalize
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.graph import Nodes
 from pov_prompts.temporal.layers import SLOPE, mlp
-from pov_prompts.temporal.samples import Sample
-from pov_prompts.temporal.tasks import Activity, Task
+from pov_prompts.temporal.tasks.classification import Activity, Task
+from pov_prompts.temporal.tasks.samples import Sample
 
 
 @torch.no_grad()

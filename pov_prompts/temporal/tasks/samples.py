@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.segments import Segment
 
 IGNORE = -100

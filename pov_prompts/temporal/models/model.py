@@ -11,17 +11,14 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
-from pov_prompts.temporal.backbones import BACKBONES
-from pov_prompts.temporal.backpack import Backpack
-from pov_prompts.temporal.baselines import Baselines
 from pov_prompts.temporal.config import Config, parts
-from pov_prompts.temporal.extractors import Signature, difference
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.extractors import Signature, difference
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.graph import Nodes, span_mean
-from pov_prompts.temporal.moments import Moments
-from pov_prompts.temporal.narration import Narration
-from pov_prompts.temporal.samples import Sample, Video, collate
-from pov_prompts.temporal.tasks import (
+from pov_prompts.temporal.models.backbones import BACKBONES
+from pov_prompts.temporal.models.backpack import Backpack
+from pov_prompts.temporal.models.baselines import Baselines
+from pov_prompts.temporal.tasks.classification import (
     Action,
     Activity,
     Boundary,
@@ -31,6 +28,9 @@ from pov_prompts.temporal.tasks import (
     Segmentation,
     Task,
 )
+from pov_prompts.temporal.tasks.moments import Moments
+from pov_prompts.temporal.tasks.narration import Narration
+from pov_prompts.temporal.tasks.samples import Sample, Video, collate
 
 TASKS: dict[str, type[Task]] = {
     "segmentation": Segmentation,

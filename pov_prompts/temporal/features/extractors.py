@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.clustering import SAMPLE, spread
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.rows import Features
 
 MOST_DIRECTIONS = 32
 MOST_RESCALING = 5

@@ -9,8 +9,10 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike
 from pov_prompts.data.manifest import Names, Row, read_manifest
 from pov_prompts.data.video.timing import OVERRUN
-from pov_prompts.temporal import Features, Segment, Video
-from pov_prompts.temporal.text import embed_sentences
+from pov_prompts.temporal.features.rows import Features
+from pov_prompts.temporal.features.text import embed_sentences
+from pov_prompts.temporal.segments import Segment
+from pov_prompts.temporal.tasks.samples import Video
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from torch.nn.functional import normalize
 
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.graph import Nodes
-from pov_prompts.temporal.samples import IGNORE, Sample, Video
-from pov_prompts.temporal.tasks import Task
+from pov_prompts.temporal.tasks.classification import Task
+from pov_prompts.temporal.tasks.samples import IGNORE, Sample, Video
 
 TEMPERATURE = 0.05
 NEAR_SECONDS = 1.0

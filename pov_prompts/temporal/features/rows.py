@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pov_prompts._utils.errors import InputError, brief, listed
 from pov_prompts._utils.files import PathLike
-from pov_prompts.temporal.feature_files import DAMAGE, read_arrays, read_notes
+from pov_prompts.temporal.features.files import DAMAGE, read_arrays, read_notes
 
 MAX_HOURS = 100
 MAX_RATE = 10_000

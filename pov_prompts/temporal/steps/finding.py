@@ -12,11 +12,11 @@ from torch.nn.functional import normalize
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.temporal.clustering import Cuts, means, nearness, sampled_kmeans, spectral
-from pov_prompts.temporal.extractors import shared_origin
-from pov_prompts.temporal.features import Features
+from pov_prompts.temporal.features.extractors import shared_origin
+from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.graph import smooth
 from pov_prompts.temporal.segments import Segment, runs
-from pov_prompts.temporal.step_model import StepModel
+from pov_prompts.temporal.steps.step_model import StepModel
 
 NODE_SECONDS = 0.25
 VOTE_SECONDS = 0.8

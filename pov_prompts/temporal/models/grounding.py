@@ -15,11 +15,11 @@ from torch.nn.functional import normalize
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal.clustering import spectral
-from pov_prompts.temporal.features import Features
-from pov_prompts.temporal.model import TemporalModel
-from pov_prompts.temporal.narration import Narration
+from pov_prompts.temporal.features.rows import Features
+from pov_prompts.temporal.models.model import TemporalModel
 from pov_prompts.temporal.segments import Segment, runs
-from pov_prompts.temporal.steps import find_steps
+from pov_prompts.temporal.steps.finding import find_steps
+from pov_prompts.temporal.tasks.narration import Narration
 
 CANDIDATE_CLUSTERS = 8
 SHORT_RUN = 4

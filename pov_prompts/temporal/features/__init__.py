@@ -1,0 +1,1 @@
+"""Clip features and sentence embeddings: the inputs of long-video models."""

@@ -1,0 +1,1 @@
+"""The long-video networks, and predicting with, scoring, saving and loading them."""
