@@ -11,7 +11,7 @@ import numpy as np
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike, check_size, new_file
 from pov_prompts.data.table import open_text
-from pov_prompts.data.video.timing import ROUNDING, Footage, Size, stamp
+from pov_prompts.data.video.timing import ROUNDING, Size, VideoReader, stamp
 
 ROLES = ("left_hand", "right_hand", "object")
 MAX_BYTES = 2**29
@@ -74,7 +74,7 @@ def read_boxes(path: PathLike) -> Boxes:
     return _read(path, stamp(path))
 
 
-def check_boxes(path: Path, video: Footage) -> None:
+def check_boxes(path: Path, video: VideoReader) -> None:
     """Raise unless `path` is a box file that could belong to `video`."""
     boxes = read_boxes(path)
     video.require_rate()

@@ -14,7 +14,7 @@ import numpy as np
 _HEADER = 8 * 6
 
 
-class Segment(NamedTuple):
+class DecodedFrames(NamedTuple):
     """Frames `[N, H, W, 3]` of a row, their timestamps `[N]`, and the row's start and end."""
 
     frames: np.ndarray
@@ -22,7 +22,7 @@ class Segment(NamedTuple):
     span: tuple[float, float]
 
 
-class SegmentCache:
+class FrameCache:
     """An equal slot for each row, in memory that loader workers share with their parent.
 
     So what any worker decodes serves all of them in later epochs, and no lock is needed. Memory is
@@ -40,10 +40,10 @@ class SegmentCache:
         if self._named is None:
             with suppress(OSError, ValueError):
                 self._move_to_named_memory()
-        return SegmentCache, (), self._named and (self._slot, self._named.name)
+        return FrameCache, (), self._named and (self._slot, self._named.name)
 
-    def __deepcopy__(self, memo: object) -> "SegmentCache":
-        return SegmentCache(self._rows, self._slot * self._rows)  # Its rows may be changed.
+    def __deepcopy__(self, memo: object) -> "FrameCache":
+        return FrameCache(self._rows, self._slot * self._rows)  # Its rows may be changed.
 
     def __setstate__(self, state: tuple[int, str]) -> None:
         with suppress(OSError):
@@ -63,16 +63,16 @@ class SegmentCache:
         """How many frames of this height and width fit in a slot."""
         return max(0, self._slot - _HEADER) // (8 + 3 * math.prod(size))
 
-    def get(self, index: int, version: int) -> Segment | None:
+    def get(self, index: int, version: int) -> DecodedFrames | None:
         """The row's frames, if they were decoded from this version of its file."""
         if self._slot < _HEADER:
             return None
         numbers, span = self._header(index)
         if not numbers[1] or numbers[0] != version:
             return None
-        return Segment(*self._arrays(index, *numbers[1:].tolist()), tuple(span.tolist()))
+        return DecodedFrames(*self._arrays(index, *numbers[1:].tolist()), tuple(span.tolist()))
 
-    def put(self, index: int, version: int, segment: Segment) -> None:
+    def put(self, index: int, version: int, segment: DecodedFrames) -> None:
         """Keep the row's frames, if they fit."""
         count, height, width, _ = segment.frames.shape
         if count > self.capacity((height, width)):

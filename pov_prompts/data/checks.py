@@ -14,7 +14,7 @@ from pov_prompts.data.manifest import TIMES_ADVICE, Manifest, Row, time_like_col
 from pov_prompts.data.table import read_seconds
 from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.opening import open_video
-from pov_prompts.data.video.timing import OVERRUN, Footage
+from pov_prompts.data.video.timing import OVERRUN, VideoReader
 
 __all__ = ["Problem", "describe_leaks", "find_leaks", "find_problems", "footprint"]
 
@@ -59,7 +59,7 @@ def find_problems(manifest: Manifest) -> list[Problem]:
     return sorted(problems, key=lambda problem: problem.row.line)
 
 
-def _row_problems(rows: list[Row], video: Footage) -> Iterator[Problem]:
+def _row_problems(rows: list[Row], video: VideoReader) -> Iterator[Problem]:
     box_faults: dict[Path | None, str] = {}
     for path in filter(None, {row.boxes for row in rows}):
         try:
@@ -77,7 +77,7 @@ def _row_problems(rows: list[Row], video: Footage) -> Iterator[Problem]:
                 yield Problem(row, box_faults[row.boxes])
 
 
-def _check_uncut(row: Row, video: Footage) -> None:
+def _check_uncut(row: Row, video: VideoReader) -> None:
     """Raise if a row with no times has, under other names, a segment well inside its video."""
     starts, ends = time_like_columns(row.extra)
     if not (row.is_whole and starts and ends):

@@ -17,12 +17,19 @@ from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.files import PathLike
 from pov_prompts._utils.identity import job_hash
 from pov_prompts.data.boxes import ROLES, check_boxes, read_boxes
-from pov_prompts.data.cache import Segment, SegmentCache
+from pov_prompts.data.cache import DecodedFrames, FrameCache
 from pov_prompts.data.manifest import Row
 from pov_prompts.data.transforms import Augmentation, Transform, decoding_size
 from pov_prompts.data.video.frame_folder import FrameFolder
 from pov_prompts.data.video.opening import LastVideo, open_video
-from pov_prompts.data.video.timing import ROUNDING, Footage, Size, on_screen, sample_times, stamp
+from pov_prompts.data.video.timing import (
+    ROUNDING,
+    Size,
+    VideoReader,
+    on_screen,
+    sample_times,
+    stamp,
+)
 
 CACHE_BYTES = 2**31
 MOST_PICTURES = 4
@@ -65,7 +72,7 @@ class ClipDataset(Dataset):
         self.rows, self.num_frames, self.size = list(rows), num_frames, (size[0], size[1])
         self.crop, self.augmentation, self.boxes = crop, augmentation, boxes
         self._longest = num_frames / rate if rate else math.inf
-        self._cache = SegmentCache(len(self.rows), cache_bytes)
+        self._cache = FrameCache(len(self.rows), cache_bytes)
         self._videos = LastVideo()
 
     def __len__(self) -> int:
@@ -115,7 +122,7 @@ class ClipDataset(Dataset):
             end = start + self._longest
         return sample_times(start, end, positions)
 
-    def _segment(self, index: int, positions: np.ndarray) -> Segment:
+    def _segment(self, index: int, positions: np.ndarray) -> DecodedFrames:
         """The frames at `positions`, and all that later draws could need if the cache has room."""
         row = self.rows[index]
         version = self._version(row, positions)
@@ -135,7 +142,7 @@ class ClipDataset(Dataset):
             if not (frames and keep):
                 frames = list(video.frames_at(self._times_in(span, positions).tolist(), size))
         timestamps, pixels = zip(*frames, strict=True)
-        segment = Segment(np.stack(pixels), np.array(timestamps), span)
+        segment = DecodedFrames(np.stack(pixels), np.array(timestamps), span)
         if keep and version is not None:
             self._cache.put(index, version, segment)
         return segment
@@ -161,7 +168,7 @@ def _file_key(path: Path | None) -> str | None:
     )
 
 
-def sliding_windows(video: Footage, window: float, stride: float) -> tuple[np.ndarray, float]:
+def sliding_windows(video: VideoReader, window: float, stride: float) -> tuple[np.ndarray, float]:
     """The start of each window that ends inside the video, and the length of them all."""
     if not (0 < window < math.inf and ROUNDING < stride < math.inf):
         raise InputError(f"The window ({window}) and stride ({stride}) must be seconds above 0.")

@@ -10,7 +10,7 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import PathLike
 from pov_prompts.data.manifest import Names, Row
 from pov_prompts.data.sync.overlapping import OverlappingClips, Window, aligned_windows
-from pov_prompts.data.sync.takes import Camera, take_of_rows, take_of_videos
+from pov_prompts.data.sync.takes import SyncedVideo, take_of_rows, take_of_videos
 from pov_prompts.data.sync.windows import active_spans, row_of, shots
 from pov_prompts.data.video.still import is_still
 from pov_prompts.runs.recordings import window_seconds
@@ -90,7 +90,12 @@ def fused_timeline(
 
 
 def _timeline(
-    run: Run, take: Sequence[Camera], runtime: Runtime, view: str | None, window: float, idle: bool
+    run: Run,
+    take: Sequence[SyncedVideo],
+    runtime: Runtime,
+    view: str | None,
+    window: float,
+    idle: bool,
 ) -> dict[str, Any]:
     main, rows = take[0], [camera.row for camera in take]
     views = run.views_of(rows) if view is None else [view] * len(rows)
@@ -142,14 +147,14 @@ def _timeline(
     return {"video": str(main.row.video), "views": views, "segments": segments}
 
 
-def _clips(run: Run, camera: Camera, windows: Sequence[Window]) -> OverlappingClips:
+def _clips(run: Run, camera: SyncedVideo, windows: Sequence[Window]) -> OverlappingClips:
     shape, rows = run.preprocessing, [row_of(camera, window.shown) for window in windows]
     return OverlappingClips(rows, shape.num_frames, shape.size, crop=shape.crop)
 
 
 def _votes(
     run: Run,
-    camera: Camera,
+    camera: SyncedVideo,
     view: str | None,
     windows: Sequence[Window],
     times: np.ndarray,

@@ -35,7 +35,7 @@ def kmeans(points: Tensor, count: int, *, starts: int = 10, seed: int = 0) -> Te
     return labels[nearest.sum(1).argmin()]
 
 
-def spread(length: int, most: int) -> Tensor:
+def even_indices(length: int, most: int) -> Tensor:
     """Up to `most` evenly spaced indices below `length`."""
     return torch.linspace(0, length - 1, min(length, most)).round().long()
 
@@ -54,7 +54,7 @@ def nearness(points: Tensor, centres: Tensor) -> Tensor:
 
 def sampled_kmeans(points: Tensor, count: int, seed: int) -> Tensor:
     """k-means on an even sample, after which every point joins its nearest centre."""
-    sample = points[spread(len(points), SAMPLE)]
+    sample = points[even_indices(len(points), SAMPLE)]
     return nearness(points, means(sample, kmeans(sample, count, seed=seed))[0]).argmax(1)
 
 
@@ -65,7 +65,7 @@ class Cuts:
     """
 
     def __init__(self, points: Tensor, most: int = SAMPLE) -> None:
-        self.places = spread(len(points) + 1, most)
+        self.places = even_indices(len(points) + 1, most)
         sums = torch.cat([points.new_zeros(1, points.shape[1]), points.cumsum(0)])[self.places]
         lengths = self.places[:, None] - self.places
         # What a stretch's own mean explains, by its end and its start.
@@ -94,7 +94,7 @@ def spectral(points: Tensor, count: int, temperature: float, *, seed: int = 0) -
     if len(points) <= count:
         return torch.arange(len(points), device=points.device)
     points = normalize(points.double(), dim=1)
-    landmarks = points[spread(len(points), max(LANDMARKS, count + 1))]
+    landmarks = points[even_indices(len(points), max(LANDMARKS, count + 1))]
 
     def affinity(some: Tensor) -> Tensor:
         return ((some @ landmarks.T - 1) / temperature).exp()

@@ -25,7 +25,7 @@ _OVERSAMPLING = 2
 
 
 @dataclass(frozen=True)
-class Camera:
+class PinholeCamera:
     """A pinhole camera over time.
 
     Attributes:
@@ -44,7 +44,7 @@ class Camera:
         return 0.5 + self.focal * local[..., :2] / local[..., 2:], local[..., 2:]
 
 
-def place_camera(view: str, num_frames: int, rng: np.random.Generator) -> Camera:
+def place_camera(view: str, num_frames: int, rng: np.random.Generator) -> PinholeCamera:
     """A fixed camera, or the head camera, which looks steeply down from close by, and sways."""
     position, target, up = np.zeros((3, num_frames, 3))
     target[:, 2], up[:, 2] = 0.35, 1
@@ -59,10 +59,10 @@ def place_camera(view: str, num_frames: int, rng: np.random.Generator) -> Camera
     forwards = _unit(target - position)
     right = _unit(np.cross(forwards, up))
     axes = np.stack([right, np.cross(forwards, right), forwards], -1)
-    return Camera(position[:, None], axes, 0.9 if view == HEAD_VIEW else 1.6)
+    return PinholeCamera(position[:, None], axes, 0.9 if view == HEAD_VIEW else 1.6)
 
 
-def film(solids: list[Solid], camera: Camera, side: int) -> tuple[np.ndarray, np.ndarray]:
+def film(solids: list[Solid], camera: PinholeCamera, side: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw uint8 `[T, side, side, 3]` frames, far things first, and give their `[T, 3, 4]` boxes.
 
     A box holds the whole outline of its role, hidden parts too, as far as the picture's border.
@@ -94,7 +94,7 @@ def film(solids: list[Solid], camera: Camera, side: int) -> tuple[np.ndarray, np
 
 
 def _polygons(
-    solid: Solid, camera: Camera, points: np.ndarray, reach: np.ndarray
+    solid: Solid, camera: PinholeCamera, points: np.ndarray, reach: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray, tuple[int, ...]]]:
     """Each polygon's `[T, P, 2]` corners, the frames in which it shows, and its colour."""
 

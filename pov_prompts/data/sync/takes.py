@@ -17,7 +17,7 @@ NOTICEABLE = 0.5
 
 
 @dataclass(frozen=True)
-class Camera:
+class SyncedVideo:
     """One recording of a take. `start` and `end` are on the take's clock."""
 
     recording: Recording
@@ -44,7 +44,7 @@ def recording_name(row: Row) -> str:
 
 def take_of_videos(
     videos: Mapping[str, PathLike], offsets: Sequence[float] | None = None, fps: float | None = None
-) -> list[Camera]:
+) -> list[SyncedVideo]:
     """Synchronise whole videos, keyed by camera, unless `offsets` says when each starts."""
     paths, names = [Path(video) for video in videos.values()], Names("camera")
     if not paths:
@@ -58,18 +58,18 @@ def take_of_videos(
     ]
     if offsets is not None:
         clocks = [Clock(offset - offsets[0]) for offset in offsets]
-        return list(map(Camera, recordings, clocks))
+        return list(map(SyncedVideo, recordings, clocks))
     found = synchronise(recordings)
     if None in found:
         raise InputError(f"{cannot_tell(paths, found)} If you know the offsets, give --offsets.")
-    take = list(map(Camera, recordings, filter(None, found)))
+    take = list(map(SyncedVideo, recordings, filter(None, found)))
     for camera in take[1:]:
         offset, cue = camera.clock.offset, camera.clock.cue
         say(f"{camera.row.view} starts at {offset:+.2f} s on {take[0].row.view}'s clock, by {cue}.")
     return take
 
 
-def take_of_rows(rows: Sequence[Row]) -> list[Camera]:
+def take_of_rows(rows: Sequence[Row]) -> list[SyncedVideo]:
     """Synchronise the rows of one event, or raise."""
     take, *apart = takes_of_rows(rows)
     if apart:
@@ -77,7 +77,7 @@ def take_of_rows(rows: Sequence[Row]) -> list[Camera]:
     return take
 
 
-def takes_of_rows(rows: Sequence[Row]) -> list[list[Camera]]:
+def takes_of_rows(rows: Sequence[Row]) -> list[list[SyncedVideo]]:
     """Synchronise the rows of one event, in as few groups as can each be put on one clock.
 
     Where sound and motion cannot tell, rows that give a `start` are taken to start together then.
@@ -85,13 +85,15 @@ def takes_of_rows(rows: Sequence[Row]) -> list[list[Camera]]:
     waiting, takes = [Recording(row) for row in rows], []
     while waiting:
         found = list(zip(waiting, synchronise(waiting), strict=True))
-        stated = [Camera(one, clock) for one, clock in found if clock and one.row.start is not None]
+        stated = [
+            SyncedVideo(one, clock) for one, clock in found if clock and one.row.start is not None
+        ]
         take, waiting = [], []
         for recording, clock in found:
             if clock:
-                take.append(Camera(recording, clock))
+                take.append(SyncedVideo(recording, clock))
             elif stated and recording.row.start is not None:
-                take.append(Camera(recording, Clock(stated[0].start - recording.start)))
+                take.append(SyncedVideo(recording, Clock(stated[0].start - recording.start)))
             else:
                 waiting.append(recording)
         for camera in take:

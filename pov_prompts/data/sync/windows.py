@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from pov_prompts.data.manifest import Row
-from pov_prompts.data.sync.takes import Camera
+from pov_prompts.data.sync.takes import SyncedVideo
 
 Span = tuple[float, float]
 
@@ -26,14 +26,14 @@ def spread(start: float, end: float, window: float, stride: float) -> list[Span]
     return [(first, first + window) for first in np.linspace(start, end - window, count).tolist()]
 
 
-def active_spans(camera: Camera, window: float) -> list[Span]:
+def active_spans(camera: SyncedVideo, window: float) -> list[Span]:
     """What is left of a camera's time without its idle stretches of a window or more."""
     idle = np.ravel(camera.recording.motion.activity.idle(window))
     edges = np.r_[camera.start, camera.clock.shared(idle), camera.end].reshape(-1, 2).tolist()
     return [(a, b) for a, b in edges if b - a >= SLIVER * window or len(edges) == 1]
 
 
-def shots(take: Sequence[Camera], window: float, *, skip_idle: bool = True) -> list[Span]:
+def shots(take: Sequence[SyncedVideo], window: float, *, skip_idle: bool = True) -> list[Span]:
     """The stretches in which some camera sees motion, and none starts, stops or has a cut."""
     edges, spans = [], []
     for camera in take:
@@ -53,13 +53,13 @@ def shots(take: Sequence[Camera], window: float, *, skip_idle: bool = True) -> l
     return found
 
 
-def row_of(camera: Camera, span: Span) -> Row:
+def row_of(camera: SyncedVideo, span: Span) -> Row:
     """The camera's row for a span of the take's time."""
     start, end = (round(camera.clock.own(time), 3) for time in span)
     return replace(camera.row, start=max(0.0, start), end=end)
 
 
-def active_windows(take: Sequence[Camera], window: float, event: str | None) -> list[Row]:
+def active_windows(take: Sequence[SyncedVideo], window: float, event: str | None) -> list[Row]:
     """Half-overlapping windows, with a row for each camera that sees motion in one.
 
     The rows of a window share an event, named by `event` and a time. A long take is thinned evenly

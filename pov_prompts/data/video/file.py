@@ -22,7 +22,7 @@ from pov_prompts.data.video.pixels import (
     to_rgb,
 )
 from pov_prompts.data.video.releases import ONE_THREAD, header_crop, keyframe_index
-from pov_prompts.data.video.timing import MAX_SIDE, OVERRUN, ROUNDING, Footage, Frame, Size
+from pov_prompts.data.video.timing import MAX_SIDE, OVERRUN, ROUNDING, Frame, Size, VideoReader
 
 with naming_extras():
     import av
@@ -44,7 +44,7 @@ class _Decoded(NamedTuple):
     stretch: float
 
 
-class VideoFile(Footage):
+class VideoFile(VideoReader):
     """The first video stream of a file. Positions inside are ticks of the stream's time base."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:

@@ -13,7 +13,7 @@ from pov_prompts._utils.extras import naming_extras
 from pov_prompts.data.pointers import refuse_pointer
 from pov_prompts.data.video.frame_names import REMEMBERED_FOLDERS, list_frames
 from pov_prompts.data.video.pixels import fitted, measurements, require_brightness
-from pov_prompts.data.video.timing import ROUNDING, Footage, Frame, Size, on_screen, stamp
+from pov_prompts.data.video.timing import ROUNDING, Frame, Size, VideoReader, on_screen, stamp
 
 with naming_extras():
     from PIL import Image, ImageOps
@@ -28,7 +28,7 @@ INSPECTED = 64
 """How many pictures of a folder are looked at for their bit depth."""
 
 
-class FrameFolder(Footage):
+class FrameFolder(VideoReader):
     """Frames are timed by their names, with `fps` unless those are a clock's. Else all are even."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:

@@ -14,10 +14,10 @@ from pov_prompts.data.manifest import Row
 from pov_prompts.data.pointers import refuse_pointer
 from pov_prompts.data.video.file import VideoFile
 from pov_prompts.data.video.frame_folder import FrameFolder
-from pov_prompts.data.video.timing import Footage, stamp
+from pov_prompts.data.video.timing import VideoReader, stamp
 
 
-def open_video(path: PathLike, fps: float | None = None) -> Footage:
+def open_video(path: PathLike, fps: float | None = None) -> VideoReader:
     """Open a video file or a folder of frames, for a `with` block. `fps` is for untimed footage."""
     path = Path(path)
     stamp(path)
@@ -30,7 +30,7 @@ def open_video(path: PathLike, fps: float | None = None) -> Footage:
 
 
 @contextmanager
-def open_row(row: Row) -> Iterator[Footage]:
+def open_row(row: Row) -> Iterator[VideoReader]:
     """Open a manifest row's video. An error inside the block names the row."""
     try:
         with open_video(row.video, row.fps) as video:
@@ -61,7 +61,7 @@ class LastVideo:
     """
 
     def __init__(self) -> None:
-        self._idle: list[tuple[object, Footage]] = []
+        self._idle: list[tuple[object, VideoReader]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LastVideo, ()
@@ -71,7 +71,7 @@ class LastVideo:
             video.close()
 
     @contextmanager
-    def open(self, path: Path, fps: float | None) -> Iterator[Footage]:
+    def open(self, path: Path, fps: float | None) -> Iterator[VideoReader]:
         key = (os.getpid(), path, fps, stamp(path))
         try:
             last, video = self._idle.pop()

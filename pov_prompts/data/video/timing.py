@@ -27,7 +27,7 @@ VIDEOS = (
 )  # fmt: skip
 """How video files' names end. A manifest may name any file that FFmpeg reads."""
 
-_Footage = TypeVar("_Footage", bound="Footage")
+_VideoReader = TypeVar("_VideoReader", bound="VideoReader")
 
 
 class Frame(NamedTuple):
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
     pixels: np.ndarray
 
 
-class Footage(ABC):
+class VideoReader(ABC):
     """An open video.
 
     Attributes:
@@ -95,7 +95,7 @@ class Footage(ABC):
             )
         return start, min(end, self.duration)
 
-    def __enter__(self: _Footage) -> _Footage:
+    def __enter__(self: _VideoReader) -> _VideoReader:
         return self
 
     def __exit__(self, *error: object) -> None:

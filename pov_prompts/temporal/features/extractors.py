@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.temporal.clustering import SAMPLE, spread
+from pov_prompts.temporal.clustering import SAMPLE, even_indices
 from pov_prompts.temporal.features.rows import Features
 
 MOST_DIRECTIONS = 32
@@ -44,7 +44,7 @@ def shared_origin(videos: Sequence[Features]) -> tuple[str | None, float | None]
 
 
 def _sample(features: Features, most: int = SAMPLE) -> Tensor:
-    return features.rows(spread(len(features.times), most).numpy())
+    return features.rows(even_indices(len(features.times), most).numpy())
 
 
 class Signature(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from pov_prompts.temporal.clustering import spread
+from pov_prompts.temporal.clustering import even_indices
 from pov_prompts.temporal.config import Config
 from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.segments import labels_at
@@ -44,7 +44,7 @@ class Baselines(nn.Module):
         self.follows.zero_()
         for video in videos:
             features, actions = video.features, config.numbered(video.actions)
-            picked = spread(len(features.times), PROBE_ROWS // len(videos) + 1).numpy()
+            picked = even_indices(len(features.times), PROBE_ROWS // len(videos) + 1).numpy()
             rows.append(features.rows(picked))
             labels.append(torch.from_numpy(labels_at(actions, features.times[picked])))
             for pair in pairwise([0, *(action.label for action in actions)]):
