@@ -221,4 +221,4 @@ def push(
     """
     from pov_prompts import temporal
 
-    typer.echo(temporal.push_to_hub(temporal.load(model), repo_id, private=not public))
+    typer.echo(temporal.load(model).push_to_hub(repo_id, private=not public))

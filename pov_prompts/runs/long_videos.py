@@ -18,7 +18,7 @@ from pov_prompts.temporal import Features, TemporalModel
 from pov_prompts.temporal.config import parts
 from pov_prompts.temporal.features.files import read_notes
 from pov_prompts.temporal.features.text import DEFAULT_ENCODER, embed_sentences
-from pov_prompts.temporal.models import storage
+from pov_prompts.temporal.models.folder import check_place
 from pov_prompts.temporal.tasks.manifest import read_videos
 from pov_prompts.training.loop import Schedule
 from pov_prompts.training.runtime import Runtime
@@ -43,7 +43,7 @@ def train_from_manifest(
 
     The same call, after one that was stopped, goes on from the last finished epoch.
     """
-    storage.check_place(out, overwrite=overwrite)
+    check_place(out, overwrite=overwrite)
     job = Job(Path(out), overwrite, Runtime("float32", device=device))
     source = None if backpack is None else load_model(backpack, "cpu", any_extractor)
     encoder = settings.setdefault("text_encoder", DEFAULT_ENCODER) if "narration" in tasks else None
@@ -63,7 +63,7 @@ def train_from_manifest(
     losses = train(model, videos, schedule, job.runtime, augment=augment, checkpoint=state)
     record = asdict(schedule) | {"augment": augment, "losses": losses}
     job.finish(
-        partial(temporal.save, model, out, training=record, footprint=seen, overwrite=overwrite)
+        partial(model.save_pretrained, out, training=record, footprint=seen, overwrite=overwrite)
     )
     return model
 

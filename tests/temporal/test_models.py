@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from pov_prompts import temporal
 from pov_prompts._utils.errors import InputError
 from pov_prompts.temporal import Features, Segment
-from pov_prompts.temporal.models import storage
 from pov_prompts.temporal.models.backpack import MaxInteraction, MeanInteraction
+from pov_prompts.temporal.models.folder import CONFIG, WEIGHTS
 from pov_prompts.temporal.models.model import TASKS
 from pov_prompts.training.temporal import evaluate, new_model
 from tests.temporal.kitchen import CHANNELS, RECIPE, SENTENCES, SMALL, TEST, TRAIN, trained
@@ -280,18 +280,18 @@ def test_a_load_applies_everything_or_raises(hiero, tmp_path):
     temporal.save(hiero, tmp_path)
     with pytest.raises(InputError, match="already exists"):
         temporal.save(hiero, tmp_path)
-    tensors = load_file(tmp_path / storage.WEIGHTS)
+    tensors = load_file(tmp_path / WEIGHTS)
     tensors["middle"] = tensors.pop("centre")
-    save_file(tensors, tmp_path / storage.WEIGHTS)
+    save_file(tensors, tmp_path / WEIGHTS)
     with pytest.raises(InputError, match="'centre', 'middle'"):
         temporal.load(tmp_path)
-    document = json.loads((tmp_path / storage.CONFIG).read_text())
+    document = json.loads((tmp_path / CONFIG).read_text())
     huge = document | {"model": document["model"] | {"depth": 10**9}}
     for content, cause in [
         (document | {"format_version": 3}, "format, 3"),
         (huge, "depth"),
         ([], "sound"),
     ]:
-        (tmp_path / storage.CONFIG).write_text(json.dumps(content))
+        (tmp_path / CONFIG).write_text(json.dumps(content))
         with pytest.raises(InputError, match=cause):
             temporal.load(tmp_path)

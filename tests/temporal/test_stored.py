@@ -65,6 +65,19 @@ def test_a_download_asks_for_the_file_that_the_hub_counts(hub, tmp_path):
     assert temporal.load("me/old").config.system == "hiero"
 
 
+def test_a_model_saves_and_pushes_itself(hub, tmp_path):
+    model = new_model(TRAIN, **SMALL)
+    model.save_pretrained(tmp_path / "model")
+    with pytest.raises(InputError, match="already exists"):
+        model.save_pretrained(tmp_path / "model")
+    model.save_pretrained(tmp_path / "model", overwrite=True)
+    model.push_to_hub("me/model")
+    for place in (tmp_path / "model", "me/model"):
+        loaded = temporal.load(place)
+        assert loaded.config == model.config
+        torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
 def test_an_adapter_is_never_replaced(hub, tmp_path):
     model, folder = (
         new_model(TRAIN, **SMALL),

@@ -1,7 +1,7 @@
 """A backbone with its tasks, and perhaps a backpack."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
+from pov_prompts._utils.files import PathLike
 from pov_prompts.temporal.config import Config, parts
 from pov_prompts.temporal.features.extractors import Signature, difference
 from pov_prompts.temporal.features.rows import Features
@@ -18,6 +19,7 @@ from pov_prompts.temporal.graph import Nodes, span_mean
 from pov_prompts.temporal.models.backbones import BACKBONES
 from pov_prompts.temporal.models.backpack import Backpack
 from pov_prompts.temporal.models.baselines import Baselines
+from pov_prompts.temporal.models.folder import push_files, write_folder
 from pov_prompts.temporal.tasks.classification import (
     Action,
     Activity,
@@ -174,3 +176,33 @@ class TemporalModel(nn.Module):
                 neck.load_state_dict(self.task(name).neck.state_dict())
             model.backbone.requires_grad_(not model._appends_nodes(task))
         return model
+
+    def save_pretrained(
+        self,
+        folder: PathLike,
+        *,
+        training: dict[str, Any] | None = None,
+        footprint: Mapping[str, Sequence[str]] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the weights, the config and a model card, for `temporal.load` to read.
+
+        Args:
+            training: The training settings, kept in the config file as a record.
+            footprint: Hashes of the training videos, by which evaluation finds leaked test videos.
+        """
+        write_folder(
+            self.config,
+            self.state_dict(),
+            folder,
+            training=training,
+            footprint=footprint,
+            overwrite=overwrite,
+        )
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        """Upload the model with its prototypes, and return the commit's URL.
+
+        Takes `private` (true by default, for a new repository), `token`, `revision`, `subfolder`.
+        """
+        return push_files(self.config, self.state_dict(), repo_id, **options)
