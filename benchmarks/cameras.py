@@ -19,8 +19,9 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import contingency_matrix
 
+from pov_prompts import InputError
 from pov_prompts.data.demo import write_demo
-from pov_prompts.data.grouping import assign, describe, group_by_camera
+from pov_prompts.data.grouping import assign, describe, group_by_camera, may_merge_cameras
 from pov_prompts.data.manifest import Manifest, read_manifest
 from pov_prompts.report.tables import print_table
 
@@ -30,15 +31,18 @@ def agreement(name: str, manifest: Manifest) -> list[list[str]]:
     for events, count in product((True, False), (None, len(manifest.views))):
         rows = [replace(r, view="", event=r.event if events else None) for r in manifest.rows]
         began = time.process_time()
-        grouping = group_by_camera(Manifest(manifest.path, rows), count)
+        case = [f"{name}, {len(rows)} clips", "yes" if events else "no", str(count or "no")]
+        try:
+            grouping = group_by_camera(Manifest(manifest.path, rows), count)
+        except InputError:
+            lines.append([*case, "refused", "", "", ""])
+            continue
         seconds, found = time.process_time() - began, [row.view for row in grouping.rows]
         table = contingency_matrix(truth, found)
         accuracy = table[linear_sum_assignment(table, maximize=True)].sum() / len(rows)
         lines.append(
             [
-                f"{name}, {len(rows)} clips",
-                "yes" if events else "no",
-                str(count or "no"),
+                *case,
                 str(len(grouping.views)),
                 f"{100 * accuracy:.1f}",
                 f"{adjusted_rand_score(truth, found):.3f}",
@@ -48,12 +52,16 @@ def agreement(name: str, manifest: Manifest) -> list[list[str]]:
     return lines
 
 
-def counts_on_subsets(manifest: Manifest, size: int) -> list[int]:
-    """The count found, with no events, on each choice of `size` cameras."""
+def counts_on_subsets(manifest: Manifest, size: int) -> list[int | None]:
+    """The count found, with no events, on each choice of `size` cameras. None is a refusal."""
     looks = np.stack([describe(row) for row in manifest.rows])
     views = [row.view for row in manifest.rows]
-    subsets = combinations(manifest.views, size)
-    return [len(set(assign(looks[np.isin(views, some)], [], None))) for some in subsets]
+    counts = []
+    for some in combinations(manifest.views, size):
+        own = looks[np.isin(views, some)]
+        groups = assign(own, [], None)
+        counts.append(None if may_merge_cameras(own, groups) else len(set(groups)))
+    return counts
 
 
 def time_grouping(manifest: Manifest, size: int) -> None:

@@ -33,7 +33,10 @@ _EDGES = 4 * _GRID**2
 _COLOR_WEIGHT = 0.7
 _DIMENSIONS = 24
 _LEAST_GAP = 0.27
-"""Two halves of one camera's videos usually differ by less than this in their edges."""
+"""Clusters of one camera's videos usually differ by less than this, as `_edge_gap` measures it."""
+
+_SUBGROUPS = 4
+"""A group is tested by dividing it into this many. Halving it misses cameras that look alike."""
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Grouping:
 
     Attributes:
         views: The names of the new views.
-        basis: What gave their number: `given`, `events` or `pictures`.
+        basis: Where the number of views came from: `given`, `events` or `pictures`.
     """
 
     rows: list[Row]
@@ -54,7 +57,9 @@ def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
     """Give a view to each row that has none.
 
     Rows of one video get the same view, and the videos of one event get different ones. Without
-    `count`, the largest event gives the number of views, or else the pictures do.
+    `count`, the number of views is that of the largest event's videos, or else is guessed from the
+    pictures. Unless every video is in an event of that size, a number that may have put two
+    cameras in one view is refused.
     """
     named = {row.video: row.view for row in manifest.rows if row.view}
     rows = [row for row in manifest.rows if row.video not in named]
@@ -84,6 +89,14 @@ def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         looks = np.stack(list(track(pool.map(describe, videos), "looking", len(videos))))
     groups = assign(looks, [sorted(members) for members in events.values()], count).tolist()
+    in_full_events = {video for event in events.values() if len(event) == least for video in event}
+    is_confirmed = basis == "given" or (basis == "events" and len(in_full_events) == len(videos))
+    if not is_confirmed and may_merge_cameras(looks, np.array(groups)):
+        raise InputError(
+            f"Cannot tell how many cameras filmed {manifest.path}. The best guess is "
+            f"{len(set(groups))}, but then videos with different backgrounds share a view. Give "
+            "the number of cameras with --count."
+        )
     taken = set(named.values())
     free = (name for number in numbers() if (name := f"view{number}") not in taken)
     names = dict(zip(dict.fromkeys(groups), free, strict=False))
@@ -93,7 +106,7 @@ def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
 
 
 def describe(row: Row) -> np.ndarray:
-    """For each cell of a coarse grid, the edges that last through the video, then the colour."""
+    """A vector that describes the background: static edges, then mean colours, on a coarse grid."""
     with open_row(row) as video:
         times = sample_times(0, video.duration, np.full(_FRAMES, 0.5))
         frames = video.read(times.tolist(), (_GRID * _CELL,) * 2).astype(np.float32) / 255
@@ -107,7 +120,10 @@ def describe(row: Row) -> np.ndarray:
 
 
 def assign(looks: np.ndarray, events: Sequence[list[int]], count: int | None) -> np.ndarray:
-    """A group for each row of `looks`, from `describe`. Each of `events` lists rows that differ."""
+    """Cluster `looks`, a `describe` vector for each video, and return each video's group.
+
+    Each of `events` lists videos that were filmed together, and so must get different groups.
+    """
     if len(looks) == 1:
         return np.zeros(1, int)
     sample = np.random.default_rng(0).permutation(len(looks))[: max(SAMPLE, count or 0)]
@@ -121,6 +137,24 @@ def assign(looks: np.ndarray, events: Sequence[list[int]], count: int | None) ->
         placed, choices = linear_sum_assignment(distances[np.ix_(waiting, unused)])
         groups[waiting[placed]] = unused[choices]
     return np.where(groups < 0, distances.argmin(1), groups)
+
+
+def may_merge_cameras(looks: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether the videos of some group differ among themselves as much as cameras do.
+
+    A single camera that was moved between takes can look the same, so this is only a doubt.
+    """
+    for group in np.unique(groups):
+        own = np.random.default_rng(0).permutation(looks[groups == group])[:SAMPLE]
+        if len(np.unique(own, axis=0)) > 1:
+            points = _embed(own, np.arange(len(own)))
+            count = min(_SUBGROUPS, len(np.unique(points, axis=0)))
+            between = _edge_gap(points, own[:, :_EDGES], count) ** 2
+            within = own[:, :_EDGES].var(0).mean() - between
+            # Small clusters differ by chance. As in an analysis of variance, take that part off.
+            if between - within * (count - 1) / max(len(own) - count, 1) >= _LEAST_GAP**2:
+                return True
+    return False
 
 
 def _embed(looks: np.ndarray, sample: np.ndarray) -> np.ndarray:
@@ -140,14 +174,17 @@ def _kmeans(points: np.ndarray, count: int) -> KMeans:
     return KMeans(count, n_init=10, random_state=0).fit(points)
 
 
+def _edge_gap(points: np.ndarray, edges: np.ndarray, count: int) -> float:
+    """Cluster the videos, and give the standard deviation of their edges between the clusters."""
+    _, clusters = np.unique(_kmeans(points, count).labels_, return_inverse=True)
+    means = np.stack([edges[clusters == cluster].mean(0) for cluster in np.unique(clusters)])
+    return float(np.sqrt(means[clusters].var(0).mean()))
+
+
 def _guess_count(points: np.ndarray, edges: np.ndarray) -> int:
     """One if the best two groups look alike, or else the count with the best silhouette."""
     distinct = len(np.unique(points, axis=0))
-    if distinct == 1:
-        return 1
-    halves = _kmeans(points, 2).labels_
-    means = np.stack([edges[halves == half].mean(0) for half in (0, 1)])
-    if np.sqrt(means[halves].var(0).mean()) < _LEAST_GAP:
+    if distinct == 1 or _edge_gap(points, edges, 2) < _LEAST_GAP:
         return 1
     counts = range(2, min(MOST_CAMERAS, distinct, len(points) - 1) + 1)
     return max(

@@ -1,4 +1,6 @@
 from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +40,36 @@ def test_finds_the_cameras_and_changes_nothing_else(scene, tmp_path, events, fla
 def test_one_camera_is_not_split(scene, tmp_path):
     rows = grouped(tmp_path, [replace(row, view="") for row in scene if row.view == "front"])
     assert {row.view for row in rows} == {"view0"}
+
+
+@pytest.mark.parametrize("events", [False, True])
+def test_a_count_that_merges_cameras_is_refused(scene, tmp_path, events):
+    rows = [row for row in scene if row.view in ("front", "left", "right")]
+    # With events, `right` is never paired, so the largest event has two of the three cameras.
+    hidden = [
+        replace(row, view="", event=row.event if events and row.view != "right" else None)
+        for row in rows
+    ]
+    write_manifest(tmp_path / "unnamed.csv", hidden)
+    result = cli("views", tmp_path / "unnamed.csv", "--out", tmp_path / "out.csv", fails=True)
+    assert "--count" in result.err and not (tmp_path / "out.csv").exists()
+    found = grouped(tmp_path, hidden, "--count", 3)
+    assert same_groups([row.view for row in found], [row.view for row in rows])
+
+
+@pytest.mark.parametrize("data", ["demo", "ixmas"])
+def test_no_choice_of_cameras_is_merged_unnoticed(scene, data):
+    ixmas = Path(__file__).parents[3] / "shared/data/ixmas/test.csv"
+    if data == "ixmas" and not ixmas.is_file():
+        pytest.skip("needs IXMAS")
+    rows = scene if data == "demo" else read_manifest(ixmas).rows
+    looks, views = np.stack([*map(grouping.describe, rows)]), np.array([r.view for r in rows])
+    for size in (2, 3, 4):
+        for some in combinations(np.unique(views), size):
+            chosen = np.isin(views, some)
+            groups = grouping.assign(looks[chosen], [], None)
+            is_merged = len(set(zip(groups, views[chosen], strict=True))) > len(set(groups))
+            assert not is_merged or grouping.may_merge_cameras(looks[chosen], groups), some
 
 
 def test_known_views_are_kept_and_spread_over_their_video(scene, tmp_path):
