@@ -1,7 +1,8 @@
 """View prompts make a video transformer work from cameras that it was never trained on."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from pov_prompts._utils.lazy import import_name
 
 if TYPE_CHECKING:
     from pov_prompts._utils.errors import InputError
@@ -91,10 +92,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that the command line starts without torch."""
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return import_name(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

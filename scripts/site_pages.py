@@ -8,6 +8,8 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
 TYPER_DOCS = ["-m", "typer", "pov_prompts.cli.app", "utils", "docs", "--name", "pov-prompts"]
+PUBLIC = ["pov_prompts", "pov_prompts.runs", "pov_prompts.data.sync", "pov_prompts.temporal"]
+REFERENCE = "\n::: {}\n    options:\n      show_root_heading: true\n"
 
 
 def on_files(files, config):
@@ -19,7 +21,7 @@ def on_files(files, config):
         "index.md": outside("README.md"),
         "changelog.md": outside("CHANGELOG.md"),
         "command-reference.md": subprocess.check_output(commands, encoding="utf-8"),
-        "api-reference.md": "# API reference\n\n::: pov_prompts\n",
+        "api-reference.md": "# API reference\n" + "".join(map(REFERENCE.format, PUBLIC)),
     }
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))

@@ -8,7 +8,7 @@ import numpy as np
 from filming import Scene, events_of
 
 from pov_prompts.data.manifest import Manifest
-from pov_prompts.runs.adapt import adapt, plan_adaptation
+from pov_prompts.runs.adapt import apply_plan, plan_adaptation
 from pov_prompts.runs.evaluate import predict
 from pov_prompts.runs.recordings import windows_of_recordings
 from pov_prompts.runs.run import Run
@@ -53,7 +53,7 @@ def measure(options: Namespace, manifest: Manifest, folder: Path) -> None:
                 if source:
                     cameras = source.select([*base.model.views, view])
                     plan = plan_adaptation(run, cameras, view, settings)
-                    runtime.say(str(adapt(run, plan, settings, runtime)))
+                    runtime.say(str(apply_plan(run, plan, settings, runtime)))
                 found = [one["predictions"][0]["label"] for one in predict(run, test, runtime)]
                 right = [label == row.label for label, row in zip(found, test, strict=True)]
                 hits[name, view] += right

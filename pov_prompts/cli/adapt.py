@@ -53,7 +53,7 @@ def adapt(
 
     from pov_prompts._utils.files import refuse_existing
     from pov_prompts.data.manifest import read_manifest, write_manifest
-    from pov_prompts.runs.adapt import adapt, plan_adaptation, with_labels
+    from pov_prompts.runs.adapt import apply_plan, plan_adaptation, with_labels
     from pov_prompts.runs.recordings import windows_of_recordings
     from pov_prompts.runs.workspace import job_in
 
@@ -85,7 +85,7 @@ def adapt(
         plan = plan_adaptation(loaded, manifest, view, settings, None if videos else window)
         rows = plan.rows + plan.teachers
         checkpoints = job.checkpoints(settings.job(), rows, loaded.model)
-        result = adapt(loaded, plan, settings, job.runtime, checkpoints)
+        result = apply_plan(loaded, plan, settings, job.runtime, checkpoints)
         loaded.settings[f"adapting {plan.view}"][MADE_WITH] = made_with
         job.runtime.say(str(result))
         job.save(loaded)

@@ -87,7 +87,7 @@ def plan_adaptation(
     return Plan(view, _in_decoding_order(rows), teachers)
 
 
-def adapt(
+def apply_plan(
     run: Run,
     plan: Plan,
     settings: AdaptSettings,
@@ -121,6 +121,9 @@ def adapt(
     run.settings[name] = asdict(settings)
     run.remember(footprint(rows + plan.teachers))
     return result
+
+
+adapt = apply_plan  # Users' code imports it by this name, which earlier docs showed.
 
 
 def suggest(

@@ -13,7 +13,7 @@ from pov_prompts._utils.files import new_file, read_json, refuse_existing
 from pov_prompts.adaptation.methods import PUBLISHED
 from pov_prompts.adaptation.published import method_named
 from pov_prompts.data.manifest import Manifest
-from pov_prompts.runs.adapt import adapt, plan_adaptation
+from pov_prompts.runs.adapt import apply_plan, plan_adaptation
 from pov_prompts.runs.evaluate import evaluate
 from pov_prompts.runs.rows import labelled, readable_rows
 from pov_prompts.runs.run import Run
@@ -184,6 +184,6 @@ class Comparison:
             with adapted.model.prompts_disabled() if bare else nullcontext():
                 plan = plan_adaptation(run, self.footage, view, options)
                 # Other people's methods are scored as they are, with no undoing of their harm.
-                adapt(adapted, plan, options, self.runtime, guarded=False)
+                apply_plan(adapted, plan, options, self.runtime, guarded=False)
                 name = published.title if published else f"{method} (default)"
                 yield from self._scored(adapted, protocol, name, [view])

@@ -59,9 +59,32 @@ def test_the_commands(folder, monkeypatch):
     assert labels(fused.json[0]) == ["open", "close", "(idle)", "open", "close"]
 
 
-def test_the_python_example(folder, monkeypatch):
+# The same job through the import paths that earlier docs showed.
+EARLIER = """
+from pathlib import Path
+
+from pov_prompts.data.manifest import Row
+from pov_prompts.data.sync.clocks import synchronise
+from pov_prompts.runs.adapt import adapt, plan_adaptation
+from pov_prompts.runs.recordings import windows_of_recordings
+from pov_prompts.runs.run import Run
+from pov_prompts.runs.settings import AdaptSettings
+from pov_prompts.runs.timeline import fused_timeline, predict_timelines
+from pov_prompts.training.runtime import Runtime
+
+videos = {"front": "front.mp4", "side": "side.mp4", "wrist": "wrist.mp4"}
+run, runtime, settings = Run.load("run"), Runtime(), AdaptSettings(refine=False)
+windows = windows_of_recordings(run, videos)
+adapt(run, plan_adaptation(run, windows, "wrist", settings), settings, runtime)
+[alone] = predict_timelines(run, [Row(Path("later.mp4"), "wrist")], runtime)
+fused = fused_timeline(run, videos, runtime)
+"""
+
+
+@pytest.mark.parametrize("example", [blocks("py")[0], EARLIER], ids=["tutorial", "earlier"])
+def test_the_python_example(folder, monkeypatch, example):
     monkeypatch.chdir(folder)
-    exec(blocks("py")[0], scope := {})
+    exec(example, scope := {})
     assert (labels(scope["alone"]), scope["alone"]["views"]) == (["close", "open"], ["wrist"])
     assert labels(scope["fused"]) == ["open", "close", "(idle)", "open", "close"]
 
