@@ -25,9 +25,9 @@ class DecodedFrames(NamedTuple):
 class FrameCache:
     """An equal slot for each row, in memory that loader workers share with their parent.
 
-    So what any worker decodes serves all of them in later epochs, and no lock is needed. Memory is
-    taken only as slots fill. A pickled copy, such as a spawned worker's, shares the slots while
-    the original lives, and otherwise keeps nothing.
+    Frames that one worker decodes serve all workers in later epochs, and no lock is needed. Memory
+    is taken only as slots fill. A pickled copy, such as a spawned worker's, shares the slots while
+    the original exists, and otherwise caches nothing.
     """
 
     def __init__(self, num_rows: int = 0, num_bytes: int = 0) -> None:
@@ -43,7 +43,8 @@ class FrameCache:
         return FrameCache, (), self._named and (self._slot, self._named.name)
 
     def __deepcopy__(self, memo: object) -> "FrameCache":
-        return FrameCache(self._rows, self._slot * self._rows)  # Its rows may be changed.
+        # Empty, as the copy's rows may differ.
+        return FrameCache(self._rows, self._slot * self._rows)
 
     def __setstate__(self, state: tuple[int, str]) -> None:
         with suppress(OSError):
@@ -51,7 +52,10 @@ class FrameCache:
             self._slot, self._memory = state[0], self._named.buf
 
     def _move_to_named_memory(self) -> None:
-        """Start afresh where a spawned worker can follow. In a container that room is small."""
+        """Replace the cache with empty named shared memory, which spawned workers can open.
+
+        Containers often have a small `/dev/shm`, so the slots may shrink.
+        """
         slot = self._slot
         with suppress(FileNotFoundError):
             slot = min(slot, shutil.disk_usage("/dev/shm").free // 4 // self._rows // 8 * 8)

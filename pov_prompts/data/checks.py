@@ -1,4 +1,4 @@
-"""Finding unreadable rows before they stop a run. The checks for leaks can be had here too."""
+"""Finding unreadable rows before they stop a run. Also exports the checks for leaks."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ def _row_problems(rows: list[Row], video: VideoReader) -> Iterator[Problem]:
 
 
 def _check_uncut(row: Row, video: VideoReader) -> None:
-    """Raise if a row with no times has, under other names, a segment well inside its video."""
+    """Raise if a row has no times, but its other columns seem to mark a part of its video."""
     starts, ends = time_like_columns(row.extra)
     if not (row.is_whole and starts and ends):
         return

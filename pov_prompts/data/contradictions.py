@@ -1,4 +1,4 @@
-"""Rows of one manifest that cannot both be right, as a faulty merge of data sets leaves them."""
+"""Finding rows of a manifest that contradict each other, as after a faulty merge of data sets."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ LENGTH_SLACK = 0.2
 def shared_frames(rows: Iterable[Row]) -> list[tuple[Row, str]]:
     """The segments whose frames another recording claims too, each with the cause.
 
-    Both are given, since nothing tells which is right.
+    Both rows of each overlap are returned, since either could be the wrong one.
     """
     segments = (row for row in rows if row.recording and not row.is_whole)
     found = {}
@@ -59,7 +59,7 @@ def _overlapping(rows: Iterable[Row], key: Callable[[Row], object]) -> Iterator[
 
 
 def _event_faults(rows: list[Row]) -> Iterator[tuple[Row, str]]:
-    """An event is one stretch of each camera's footage, and they agree in label and length."""
+    """Check that an event has one clip for each camera, with matching labels and lengths."""
     clips: dict[str, Row] = {}
     labels = defaultdict(set)
     for row in rows:

@@ -35,7 +35,8 @@ CACHE_BYTES = 2**31
 MOST_PICTURES = 4
 """A folder's segment is cached for training if it has at most this many pictures per clip frame.
 
-Unlike a video's frames, the pictures in between cost nothing unless they are cached.
+Caching a segment means decoding all of it. A video decodes the frames between the sampled ones
+anyway, but in a folder they are extra work.
 """
 
 
@@ -44,10 +45,10 @@ class ClipDataset(Dataset):
 
     Args:
         size: Height and width.
-        crop: Keep the picture's shape and cut off what does not fit, in place of resizing it whole.
-            It may be a share, as in `Preprocessing`.
-        rate: The fewest frames a second. A row that is too long for that gives its middle, or with
-            augmentation any part.
+        crop: Centre-crop to the clip's aspect ratio, in place of resizing the whole picture. A
+            number keeps only that share of the centre, as in `Preprocessing`.
+        rate: The lowest rate to sample frames at. From a row that is too long for that, the middle
+            is used, or with augmentation a random part.
         augmentation: Without it, frames come from the middle of each part and the picture is
             centred. With it, both are drawn from torch's global generator.
         boxes: Add `"boxes": float32 [T, 3, 4]`: x1, y1, x2, y2 in the clip's pixels for the left
@@ -106,7 +107,7 @@ class ClipDataset(Dataset):
         return sorted(range(len(places)), key=places.__getitem__)
 
     def keys_of(self, indices: Sequence[int]) -> list[str]:
-        """For each item, a name that changes with its files and with how it is cut from them."""
+        """A cache key for each item, which changes with its files and with how it is sampled."""
         shape = (self.num_frames, self.size, self.crop, self._longest, self.augmentation)
         files = cache(_file_key)
         rows = (self.rows[index] for index in indices)
@@ -117,13 +118,18 @@ class ClipDataset(Dataset):
 
     def _times_in(self, span: tuple[float, float], positions: np.ndarray) -> np.ndarray:
         start, end = span
-        if (spare := end - start - self._longest) > 0:  # The first position also places the part.
+        # Too long to sample at `rate`, so use a part. `positions[0]` also sets where that part
+        # starts.
+        if (spare := end - start - self._longest) > 0:
             start += spare * float(positions[0])
             end = start + self._longest
         return sample_times(start, end, positions)
 
     def _segment(self, index: int, positions: np.ndarray) -> DecodedFrames:
-        """The frames at `positions`, and all that later draws could need if the cache has room."""
+        """Decode the frames at `positions`. When augmenting, decode the whole row if it fits.
+
+        Later epochs sample other frames, and then find them in the cache.
+        """
         row = self.rows[index]
         version = self._version(row, positions)
         if version is not None and (cached := self._cache.get(index, version)):

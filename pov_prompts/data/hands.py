@@ -10,7 +10,7 @@ import numpy as np
 from pov_prompts.data.boxes import ROLES
 
 FAINT = 0.2
-"""The share of a hand's least score that is enough for an arm or an object that touches it."""
+"""An arm or a held object needs only this share of the minimum score for a hand."""
 
 
 class Candidates(NamedTuple):
@@ -52,7 +52,7 @@ def _overlap(corners: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def _hands(found: Candidates, min_score: float) -> list[np.ndarray]:
-    """The two surest hands. A box inside or around a hand is that hand again."""
+    """The two best-scoring hands. A box inside or around a hand counts as the same hand."""
     scores, hands = found.hand.copy(), list[np.ndarray]()
     while len(hands) < 2 and scores.max(initial=0) >= min_score:
         hands.append(found.corners[scores.argmax()])
@@ -62,7 +62,10 @@ def _hands(found: Candidates, min_score: float) -> list[np.ndarray]:
 
 
 def _origin(found: Candidates, hand: np.ndarray, floor: float) -> float:
-    """The x of the arm's far end, or else of the hand. An arm is a much larger box around it."""
+    """The x at which the hand's arm starts, or the hand's own x if no arm is found.
+
+    An arm is a much larger "hand" box that contains this one.
+    """
     around = (_overlap(found.corners, hand) > 0.8) & (_area(found.corners) > 2 * _area(hand))
     scores = found.hand * around
     if scores.max() < floor:

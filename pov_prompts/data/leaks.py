@@ -42,8 +42,8 @@ class Leak:
 def footprint(rows: Iterable[Row]) -> dict[str, list[str]]:
     """Short hashes of the rows' clips, events and recordings, by kind, for `find_leaks`.
 
-    A clip is known by its video's contents and its times, so it may be moved, copied or renamed.
-    `spans` has the times at which named recordings lie in their videos.
+    A clip is identified by its video's contents and its times, so it may be moved, copied or
+    renamed. The entry `spans` holds the times that named recordings cover in each video.
     """
     content = cache(content_hash)
     found: dict[str, set[str]] = {kind: set() for kind in (*LEAK_KINDS, "spans")}
@@ -57,7 +57,7 @@ def footprint(rows: Iterable[Row]) -> dict[str, list[str]]:
 
 
 def find_leaks(footprint: Mapping[str, Sequence[str]], rows: Iterable[Row]) -> list[Leak]:
-    """The rows that share a clip, event or recording with `footprint`, each by its closest kind."""
+    """The rows that share a clip, event or recording with `footprint`: the first that applies."""
     content = cache(content_hash)
     seen = {kind: set(footprint.get(kind, ())) for kind in LEAK_KINDS}
     spans = _Spans(footprint.get("spans", ()))
@@ -76,7 +76,7 @@ def find_leaks(footprint: Mapping[str, Sequence[str]], rows: Iterable[Row]) -> l
 
 
 def inner_span(row: Row) -> tuple[float, float]:
-    """A row's times, drawn in so that rows that only touch do not overlap."""
+    """A row's start and end, moved slightly inwards so that adjacent rows do not overlap."""
     start, end = row.start or 0.0, math.inf if row.end is None else row.end
     margin = min(TOUCHING / 2, (end - start) / 4)
     return start + margin, end - margin
@@ -121,8 +121,9 @@ def describe_leaks(leaks: Sequence[Leak]) -> list[str]:
 def _identities(row: Row, video: str | None) -> Iterator[tuple[str, list[str], list[str]]]:
     """Each kind of leak, what a training row stores for it, and what a test row looks for.
 
-    Rows that share an event's name or a video are linked, unless each names a recording and those
-    differ. A row with no recording stores the bare name, as all rows did in earlier releases.
+    Two rows with the same event name or video are a leak, unless they name different recordings. So
+    a row with a recording stores two keys: one for that recording, and one that rows without a
+    recording look for. A row with no recording stores the bare name, as older footprints do.
     """
     if video:
         clip = [f"{video} {row.start or 0:.3f} {row.end or 0:.3f}"]

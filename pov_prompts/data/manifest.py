@@ -69,7 +69,7 @@ class Row:
 
     @property
     def moment(self) -> tuple[str, str] | None:
-        """What rows share if they show one event: its recording and its name. None without one.
+        """The key that identifies the row's event: its recording and event name. None if no event.
 
         Group rows by this, never by `event`, whose names may start again in each recording.
         """
@@ -121,7 +121,7 @@ def read_manifest(path: PathLike, *, require_view: bool = True) -> Manifest:
 
 
 def parse_manifest(path: PathLike, *, require_view: bool = True) -> tuple[Manifest, list[str]]:
-    """Read a manifest's sound rows, and give a message for each of the others."""
+    """Read a manifest's valid rows, and give a message for each of the others."""
     path = Path(path)
     if path.suffix.lower() in VIDEOS or path.is_dir():
         raise InputError(
@@ -155,10 +155,11 @@ def time_like_columns(columns: Iterable[str]) -> tuple[list[str], list[str]]:
 
 
 def _check_ignored_times(table: Table, rows: list[Row]) -> None:
-    """Times under other names, or none at all, would turn every segment into its whole video.
+    """Refuse a manifest that seems to list segments of videos, but has no `start` and `end`.
 
-    The sign is a video that is listed whole more than once, in rows that tell of different things.
-    Clips that are already cut may well carry their times in the source, but then only one each.
+    Each segment would silently become its whole video. The sign is a video that appears in several
+    rows with different labels or time-like cells. A video that appears once is accepted: it may be
+    a trimmed clip whose times refer to the recording that it was cut from.
     """
     starts, _ = time_like_columns(table.columns)
     by_video = defaultdict(list)
@@ -188,7 +189,11 @@ def _check_ignored_times(table: Table, rows: list[Row]) -> None:
 
 
 def _note_parted_events(rows: list[Row]) -> None:
-    """Names that start again in each recording come back for a camera. If none does, ask why."""
+    """Warn if the cameras of one event seem to have been given different recordings by mistake.
+
+    An event name may be reused in another recording, but then some camera has that name in both. If
+    no camera does, the rows were probably meant to be one event.
+    """
     by_event: dict[str, Row] = {}
     by_camera: dict[tuple[str, str], str | None] = {}
     parted = None
@@ -208,7 +213,7 @@ def _note_parted_events(rows: list[Row]) -> None:
 
 
 def name_key(name: str) -> str:
-    """What is left of a name without its letter case, letter width, spaces and invisible marks."""
+    """A key for comparing names that ignores case, Unicode width, spaces and invisible marks."""
     folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
     return "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
 

@@ -71,7 +71,10 @@ def split_rows(
 def _stratified(
     rows: Sequence[Row], groups: list[list[int]], draw: random.Random
 ) -> list[list[int]]:
-    """The groups in a random order in which each class is spread evenly, by a group's main one."""
+    """Shuffle the groups so that each class is spread evenly through the order.
+
+    A group counts as its commonest class.
+    """
     draw.shuffle(groups)
     by_class = defaultdict(list)
     for group in groups:
@@ -163,7 +166,8 @@ def write_splits(
     """Write each side as `NAME.csv`, all of them or none. Paths start at `folder`."""
     with new_files(folder, [f"{name}.csv" for name in sides], overwrite=overwrite) as staging:
         for name, rows in sides.items():
-            # A manifest's paths start where it is written, so it is staged only afterwards.
+            # Paths in a manifest are relative to its folder, so write it in the final folder and
+            # then move it to staging.
             written = Path(folder, f".{staging.name}.csv")
             write_manifest(written, rows)
             written.replace(staging / f"{name}.csv")

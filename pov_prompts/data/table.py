@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets save them."""
+"""Reading and writing CSV files, allowing for the ways in which spreadsheets save them."""
 
 import csv
 import re
@@ -65,7 +65,7 @@ class Table:
             raise InputError(f"{path} has more than one column {listed(twice)}.")
 
     def _find_header(self, required: Sequence[str], delimiters: str) -> bool:
-        """Take the early line, and the delimiter, that give the most of the required columns."""
+        """Find the header: the line near the top, and the delimiter, with most required columns."""
         with open_text(self.path) as file:
             lines = re.split(r"\r\n?|\n", file.read(100_000))[: MAX_TITLE_ROWS + 1]
         # With no header to go by, the delimiter is the commonest one.
@@ -105,7 +105,7 @@ class Table:
                 ) from None
 
     def _is_header(self, cells: list[str]) -> bool:
-        """Files that were joined repeat their header, and their byte-order mark."""
+        """Whether a row repeats the header and any byte-order mark, as in concatenated files."""
         if cells[0].lstrip('\ufeff"').rstrip('"').lower() != self.columns[0]:
             return False
         return [cell.lower() for cell in cells[1 : len(self.columns)]] == self.columns[1:]

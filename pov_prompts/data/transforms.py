@@ -55,7 +55,8 @@ class Augmentation:
         area, x, y, flip, turn, squash, warp, close_up = torch.rand(8, device="cpu").tolist()
         warped = warp < self.warp_share
         return Transform(
-            crop=bool(crop),  # A share is for the centre crop. Here the area is drawn.
+            # A numeric `crop` applies only to evaluation's centre crop. Here the area is random.
+            crop=bool(crop),
             close_up=close_up < self.close_up_share,
             area=1 - (1 - self.min_scale) * area,
             position=(x, y),
@@ -87,9 +88,9 @@ class Transform:
         crop: Cut out a part that has the clip's shape: the largest, or this share of its height and
             width. Otherwise all of the picture stays in sight, and its border pixels fill the rest
             of the clip.
-        close_up: Cut out a part that has the picture's own shape. A clip that is turned or squashed
-            is always one: a model could tell it by its shrinking, and would then take no real
-            camera for one.
+        close_up: Crop a part with the picture's own aspect ratio. Turned or squashed clips are
+            always cropped like this. If they were padded, a model could recognise simulated
+            viewpoints by the padding, which real cameras do not have.
         area: The most of the clip that the picture covers, or a crop's share of the largest crop.
         position: Where the picture or the crop lies, from (0, 0) at the top left to (1, 1).
     """

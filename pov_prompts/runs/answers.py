@@ -13,7 +13,10 @@ from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.sync.takes import recording_name
 
 COLUMN = "suggested_clip"
-"""Repeats a clip's file name and times as text, which spreadsheets leave alone."""
+"""The column in which `suggest` repeats a clip's file name and times as text.
+
+Spreadsheets round numbers and drop leading zeros, but leave this text alone.
+"""
 
 ROUNDING = 0.5
 """The seconds by which a time may be off in a file without that column."""
@@ -30,7 +33,8 @@ def with_clip_column(row: Row) -> Row:
 def matched(manifest: Manifest, answers: Manifest) -> Iterator[tuple[int | None, Row]]:
     """Each labelled clip of `answers`, and its index in `manifest`, or None if it is a new clip.
 
-    Only a known clip's label is read. Its other cells, such as an event `007`, may have changed.
+    For a clip that is in `manifest`, only the label is taken from `answers`. A spreadsheet may have
+    changed its other cells, such as an event `007` to `7`.
     """
     real, by_video, views = cache(Path.resolve), defaultdict(list), manifest.views
     for index, row in enumerate(manifest.rows):
@@ -58,7 +62,8 @@ def _restored(row: Row) -> Row:
     if not (clip := _CLIP.fullmatch(row.extra.get(COLUMN, ""))):
         return row
     name, start, end = clip.groups()
-    # A name that is a number may have lost its zeros. Any other change is the user's own.
+    # A spreadsheet may have dropped zeros from a numeric file name, so restore it. Any other
+    # mismatch means that the user edited the cell or sorted only some columns.
     if name.replace(".", "", 1).isdecimal():
         row = replace(row, video=row.video.with_name(name))
     elif name != row.video.name:
@@ -98,7 +103,7 @@ def _same_clip(answer: Row, rows: Sequence[Row]) -> int | None:
 
 
 def _new_clip(answer: Row, rows: Sequence[Row], manifest: Path) -> Row:
-    """A window of one of the video's rows, or else footage that the manifest does not have."""
+    """The row for an answer that matches no clip: a window inside a longer row, or new footage."""
     start, end = _span(answer)
     overlapping = [row for row in rows if _span(row)[0] < end and start < _span(row)[1]]
     for row in overlapping:

@@ -1,4 +1,4 @@
-"""Box files for a manifest's videos."""
+"""Running a hand and object detector on a manifest's videos, to make their box files."""
 
 import math
 from collections import defaultdict
@@ -102,7 +102,10 @@ def _with_boxes(rows: Sequence[Row], files: dict[tuple[Path, float | None], Path
 def _plan(
     rows: list[Row], rate: float, objects: Collection[str], facing: Collection[str]
 ) -> Search:
-    """Look once at each box frame that a segment touches, midway through the part it touches."""
+    """Choose the frames to search: one in each 1 / `rate` seconds that the rows' segments overlap.
+
+    It is taken from the middle of the overlap, so that it lies inside a segment.
+    """
     with open_row(rows[0]) as video:
         video.require_rate()
     rate = min(rate, video.fps)

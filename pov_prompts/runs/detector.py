@@ -17,7 +17,7 @@ with naming_extras():
     from torchvision.ops import box_convert
 
 FAMILIES = ("owlvit", "owlv2")
-"""Those that score every box against every query."""
+"""The supported detectors. They give every box a score for every text query."""
 
 
 class Detector:

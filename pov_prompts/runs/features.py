@@ -29,7 +29,7 @@ _WINDOWS_AT_ONCE = 2**13  # Their features are held in memory.
 
 
 def extractor_name(run: Run) -> str:
-    """A hash of the backbone and of how it sees clips. Adapting to a camera does not change it."""
+    """A hash of the backbone's weights and preprocessing, which adapting leaves unchanged."""
     weights, seen = Snapshot.of(run.model.backbone.state_dict()).fingerprint(), run.preprocessing
     coarsest = weights.get("bfloat16") or weights["float16"]
     return job_hash(coarsest, seen.num_frames, seen.size, seen.mean, seen.std, seen.crop)
@@ -83,7 +83,7 @@ def extract_features(
     """Save a row for each `window` seconds of `video`, one every `stride`, as safetensors.
 
     Without `view`, the joint prompt is used. `batch_size` suits the device by default. `fps` is for
-    folders of frames. `recipe` is noted in the file.
+    folders of frames. `recipe` is a hash of the job, stored so that a rerun can skip this file.
     """
     if batch_size is not None and batch_size < 1:
         raise InputError(f"The batch size must be above 0, not {batch_size}.")
@@ -97,7 +97,8 @@ def extract_features(
             clips = OverlappingClips(rows, shape.num_frames, shape.size, crop=shape.crop)
             every = Chosen(Inputs(clips, shape), range(len(rows)))
             found = read(model, every, view, runtime, batch_size=batch_size)
-            # A view's head corrects an embedding but not a classifier's input.
+            # If the model outputs embeddings, those include the view's correction. For a classifier
+            # the correction is on the logits, so take the features before them.
             values = found.outputs if model.gives_embeddings else found.features
             yield part + length / 2, values.numpy()
 

@@ -1,4 +1,4 @@
-"""Training, scoring and questioning temporal models, from files to files."""
+"""Training, scoring and querying long-video models, given the paths of files."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -78,7 +78,11 @@ def load_model(
 
 
 def _whole_videos(rows: Sequence[Row]) -> list[Row]:
-    """Rows without their times, since a model sees all of a file, and a row for its footage."""
+    """The rows to check for leaks: one for each whole feature file, since a model sees all of it.
+
+    A file that records its source video gets a second row with that video's hash as its recording.
+    Other features of the same video then count as a leak too.
+    """
     whole = list({(row.video, row.event, row.recording): row for row in rows}.values())
     whole = [replace(row, start=None, end=None) for row in whole]
     footage = [(row, read_notes(row.video).get("video")) for row in whole]
@@ -86,7 +90,7 @@ def _whole_videos(rows: Sequence[Row]) -> list[Row]:
 
 
 def leaks(location: PathLike, manifest: PathLike) -> list[str] | None:
-    """A sentence for each kind of thing in `manifest` that the model at `location` learned from.
+    """Messages about the videos, events or recordings in `manifest` that the model was trained on.
 
     None if the model keeps no record of its training videos.
     """

@@ -52,7 +52,9 @@ def long_spans(
     With `window`, that is any row which is longer. Unreadable rows are left for others to report.
     """
     usual = run.preprocessing.seconds
-    stretch = 1 if run.preprocessing.rate else LONG  # A model with a fixed rate sees no further.
+    # A model with a fixed frame rate sees only one clip's length of a row, so anything longer is
+    # long.
+    stretch = 1 if run.preprocessing.rate else LONG
     longest = window_seconds(run, window) if window is not None else usual and stretch * usual
     longest = longest or ASSUMED_LONG
 
@@ -108,7 +110,7 @@ def windows_of_recordings(
 
 
 def windows_of_long_rows(run: Run, manifest: Manifest, *, window: float | None = None) -> Manifest:
-    """Cut each row that is far longer than the run's training clips into windows that are not idle.
+    """Cut rows that are far longer than the training clips into windows, leaving out idle ones.
 
     Windows keep their row's label, and have its take as their `recording`. The rows of an event
     are synchronised and cut together. Those that cannot be, and give no `start`, are left unpaired.
@@ -137,7 +139,7 @@ def windows_of_long_rows(run: Run, manifest: Manifest, *, window: float | None =
 
 
 def _each_clip_once(rows: Sequence[Row]) -> list[Row]:
-    """Merge a window that was labelled on its own with the same window, cut from its long row."""
+    """Merge duplicate windows, where one was labelled by the user and one cut from a long row."""
     first: dict[object, int] = {}
     kept: list[Row] = []
     for row in rows:

@@ -1,4 +1,7 @@
-"""Choosing the cameras that teach a new one, and accounting for those that do not."""
+"""Choosing a new camera's teachers: known cameras that filmed the same events.
+
+Their predictions serve as its pseudo-labels. The user is told about any camera that cannot teach.
+"""
 
 import re
 from collections import Counter
@@ -37,7 +40,7 @@ def teachers_of(model: PromptedModel, manifest: Manifest, view: str) -> list[Row
         say(f"{manifest.path}: the rows of {listed(strangers)} cannot teach. {known}.")
     if apart:
         say(f"{manifest.path}: the rows of {listed(apart)} share no event with {view!r}.")
-    # Source views teach where there are any, since an added one is less often right.
+    # Prefer the views that the run was trained on. Views added later are less accurate.
     sources = [row for row in others if row.view in model.view_prompts.sources]
     return sources or [row for row in others if row.view in model.views]
 
@@ -45,7 +48,8 @@ def teachers_of(model: PromptedModel, manifest: Manifest, view: str) -> list[Row
 def _one_slip_apart(first: str, second: str) -> bool:
     """Whether names differ by punctuation, or by one letter that is added, changed or moved.
 
-    Numbers and lone letters tell a rig's cameras apart, as in `cam3` and `wrist_L`, so must agree.
+    Digits and single letters must match exactly, since they tell a rig's cameras apart: `cam3` and
+    `cam4`, or `wrist_L` and `wrist_R`, are not typos of each other.
     """
     marks, letters = [], []
     for name in (first, second):

@@ -1,4 +1,4 @@
-"""Ways to group points. Each draws from its own seed, never from the global one."""
+"""Clustering algorithms. Each has its own seed, and leaves torch's global generator alone."""
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ SAMPLE = 2000
 
 
 def kmeans(points: Tensor, count: int, *, starts: int = 10, seed: int = 0) -> Tensor:
-    """Label `points: [T, C]` by the best of several k-means++ starts, which run side by side."""
-    # Not scikit-learn's: HiERO calls this for each video and level of each step, and on those 32
-    # points it takes 2.7 ms against 10.8. Stored models' threads also depend on these draws.
+    """Cluster `points: [T, C]`, keeping the best of `starts` k-means++ runs, done as one batch."""
+    # HiERO clusters 32 points for each video and level in every training step. On those this takes
+    # 2.7 ms, and scikit-learn's k-means 10.8 ms. Stored HiERO models also need these exact random
+    # draws to give the same outputs.
     generator = torch.Generator(points.device).manual_seed(seed)
     squares = points.square().sum(1)
 
@@ -41,14 +42,14 @@ def even_indices(length: int, most: int) -> Tensor:
 
 
 def means(points: Tensor, labels: ArrayLike) -> tuple[Tensor, NDArray]:
-    """The mean point of each label that occurs, `[K, C]`, and the labels as rows of those."""
+    """The mean point of each label that occurs, `[K, C]`, and the labels renumbered 0 to K - 1."""
     _, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     sums = points.new_zeros(len(sizes), points.shape[1])
     return sums.index_add_(0, torch.from_numpy(rows), points) / torch.tensor(sizes)[:, None], rows
 
 
 def nearness(points: Tensor, centres: Tensor) -> Tensor:
-    """Minus the squared distances, `[T, K]`, but for a constant in each row."""
+    """Negative squared distances to the centres, `[T, K]`, up to a constant for each point."""
     return 2 * points @ centres.T - centres.square().sum(1)
 
 
@@ -59,21 +60,21 @@ def sampled_kmeans(points: Tensor, count: int, seed: int) -> Tensor:
 
 
 class Cuts:
-    """The cuts of `points: [T, C]` into stretches with the least variance in all.
+    """Change-point detection: divides `points: [T, C]` into segments of least total variance.
 
-    They are exact among up to `most` evenly spaced places.
+    Dynamic programming finds the best cuts among up to `most` evenly spaced positions.
     """
 
     def __init__(self, points: Tensor, most: int = SAMPLE) -> None:
         self.places = even_indices(len(points) + 1, most)
         sums = torch.cat([points.new_zeros(1, points.shape[1]), points.cumsum(0)])[self.places]
         lengths = self.places[:, None] - self.places
-        # What a stretch's own mean explains, by its end and its start.
+        # gains[end, start] is the sum of squares that the mean of that segment explains.
         self.gains = (torch.cdist(sums, sums).square() / lengths).where(lengths > 0, -torch.inf)
         self.best, self.starts = self.gains[:, 0], list[Tensor]()
 
     def into(self, count: int) -> Tensor:
-        """Each point's stretch."""
+        """The index of each point's segment, when there are `count` segments."""
         needed = min(count, len(self.places) - 1) - 1
         while len(self.starts) < needed:
             self.best, start = (self.best + self.gains).max(1)

@@ -1,4 +1,4 @@
-"""Everything that fixes a temporal model's shape."""
+"""The architecture, tasks and labels of a long-video model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -40,25 +40,28 @@ class Config:
         input_size: Channels of the clip features.
         actions: Each action as `[label]` or `[verb, noun]`. Action i has id i + 1; 0 is background.
         activities: The names of whole videos' classes.
-        node_seconds: The time that one node covers.
+        node_seconds: The time that one node of the temporal graph covers.
         clips_per_node: How many successive clip features a node concatenates.
         levels: Levels of the pyramid, counting the finest.
         depth: Convolutions in each stage; for EgoPack, in all.
         reach: Neighbours on each side of a node.
         top_down: Whether Hier-EgoPack adds coarse levels back into fine ones.
-        threads: How many functional threads HiERO's decoder looks for; 1 turns them off.
+        threads: How many functional threads (clusters of nodes with similar features) HiERO's
+            decoder looks for; 1 turns them off.
         thread_weight: The weight of HiERO's thread loss.
-        future: How many actions the `next` task foresees.
-        scripts: The action ids of each training video, from which the `next` task foresees. With
-            none, it classifies future nodes as the papers do.
+        future: How many future actions the `next` task predicts.
+        scripts: Each training video's sequence of action ids, from which the `next` task predicts.
+            If empty, it classifies nodes appended after the video, as the papers do.
         text_size: Channels of the sentence embeddings.
         text_encoder: What made those embeddings, for embedding queries the same way.
-        num_prototypes: Rows of this model's own backpack.
+        num_prototypes: How many prototypes (mean features of an action) each task keeps. They are
+            this model's backpack, from which later models can learn.
         support: The tasks of the backpack that this model learned from, if any.
-        support_prototypes: Rows of that backpack.
+        support_prototypes: How many prototypes each task of that backpack has.
         fusion: Whether Hier-EgoPack joins the backpack's `"features"` or its `"logits"`.
         extractor, window, stride: How the training features were made, where their files say.
-        signature: Whether the model keeps what its training features looked like.
+        signature: Whether the model stores statistics of its training features, by which it
+            recognises features from another extractor.
     """
 
     input_size: int
@@ -114,7 +117,7 @@ class Config:
 
     @cached_property
     def label_sets(self) -> list[list[str]]:
-        """The labels; or the verbs and the nouns."""
+        """Each classifier's class names: one list of labels, or one of verbs and one of nouns."""
         return [sorted(set(column)) for column in zip(*self.actions, strict=True)]
 
     @cached_property

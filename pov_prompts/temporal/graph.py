@@ -1,6 +1,7 @@
-"""The temporal graph: padded videos whose nodes are linked to a band of neighbours.
+"""Operations on temporal graphs, in which each node is linked to its neighbours in time.
 
-Axes: B videos, T nodes, C channels, Q queries. Padding and other videos never reach a node.
+Axes: B videos, T nodes, C channels, Q queries. A node's output never depends on padding or on the
+other videos of its batch.
 """
 
 import math
@@ -21,7 +22,7 @@ class Nodes:
     Attributes:
         x: Features, `[B, T, C]`.
         mask: True at real nodes, `[B, T]`.
-        times: Rising seconds, `[B, T]`.
+        times: Each node's time in seconds, increasing, `[B, T]`.
         spacing: The seconds between nodes, or None if they are uneven.
         threads: The functional thread of each node, `[B, T]`, where HiERO has found them.
     """
@@ -52,16 +53,16 @@ class Nodes:
 
 
 def windows(values: Tensor, reach: int) -> Tensor:
-    """Each node's band, itself in the middle: `[B, T, ...] -> [B, T, ..., 2 * reach + 1]`."""
+    """Each node's window of neighbours: `[B, T, ...] -> [B, T, ..., 2 * reach + 1]`."""
     padding = (0, 0) * (values.ndim - 2) + (reach, reach)
     return functional.pad(values, padding).unfold(1, 2 * reach + 1, 1)
 
 
 def _filter(x: Tensor, weights: Tensor) -> Tensor:
-    """Shift, weight and sum `x: [B, T, C]` by `weights: [C, 2w + 1]`, channel by channel."""
+    """A depthwise convolution of `x: [B, T, C]` over time, with `weights: [C, 2w + 1]`."""
     padding = (0, weights.shape[1] // 2)
     image, kernel = x[:, None].permute(0, 3, 1, 2), weights[:, None, None]
-    kernel = kernel.contiguous()  # MPS misreads any other before torch 2.14.
+    kernel = kernel.contiguous()  # Before torch 2.14, MPS misreads non-contiguous kernels.
     return functional.conv2d(image, kernel, padding=padding, groups=x.shape[2])[:, :, 0].mT
 
 
@@ -82,7 +83,7 @@ def band_mean(
 
 
 def smooth(x: Tensor, sigma: float) -> Tensor:
-    """A Gaussian blur of `x: [T, C]` over `sigma` rows, which keeps constants as they are."""
+    """Blur `x: [T, C]` with a Gaussian of `sigma` rows, renormalised so the ends do not fade."""
     reach = min(math.ceil(3 * sigma), len(x))
     kernel = (torch.arange(-reach, reach + 1).to(x) / sigma).square().div(-2).exp()
     total = _filter(x.new_ones(1, len(x), 1), kernel[None])
@@ -90,7 +91,7 @@ def smooth(x: Tensor, sigma: float) -> Tensor:
 
 
 def pool(nodes: Nodes, how: str = "mean") -> Nodes:
-    """Keep the even nodes, each as the mean or max of itself and the two beside it."""
+    """Halve the nodes by mean or max pooling, with a kernel of 3 and a stride of 2."""
     if how == "max":
         x = functional.max_pool1d(nodes.filled(-math.inf).mT, 3, 2, padding=1).mT
     else:
@@ -140,9 +141,10 @@ def _span_mean(x: Tensor, times: Tensor, spans: Tensor) -> Tensor:
 def along_threads(
     layer: Callable[[Nodes], Tensor], nodes: Nodes, threads: Tensor, reach: int
 ) -> Tensor:
-    """Run `layer` with each node linked only to its own thread, and rank in the thread as time.
+    """Run `layer` on each thread (cluster of nodes) as if it were a video of its own.
 
-    The threads are laid end to end with `reach` masked nodes between, which a band cannot cross.
+    Within a thread, a node's rank serves as its time. The threads are concatenated with `reach`
+    masked nodes between them, so that no message passes from one to another.
     """
     last = int(threads.max())
     threads = threads.where(nodes.mask, last)

@@ -29,7 +29,7 @@ class SageConv(nn.Module):
         self.mix = nn.Linear(width, width, bias=False)
 
     def forward(self, nodes: Nodes, edges: Tensor | None = None) -> Tensor:
-        """`edges: [B, T, T]`, true where a row's node hears a column's, replaces the band."""
+        """`edges: [B, T, T]`, if given, is the adjacency matrix to use in place of `reach`."""
         messages = nodes.with_x(self.project(nodes.x).relu())
         if edges is None:
             heard = band_mean(messages, self.reach)
@@ -40,7 +40,7 @@ class SageConv(nn.Module):
 
 
 class GatedConv(nn.Module):
-    """The temporal distance gated convolution: messages carry how far off, and on which side.
+    """Hier-EgoPack's convolution: each message is gated by the signed time to its sender.
 
     On a regular grid the gate is worked out once for each offset, and otherwise for each edge.
     """

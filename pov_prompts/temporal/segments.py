@@ -1,4 +1,4 @@
-"""Labelled stretches of time. Intervals are half-open."""
+"""Labelled time intervals, and conversion to and from frame labels. The end is excluded."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class Segment(NamedTuple):
 
 
 def runs(labels: ArrayLike, edges: ArrayLike | None = None) -> list[Segment]:
-    """The maximal runs of `labels: [T]`, timed by `edges: [T + 1]` or else by index."""
+    """A segment for each run of equal `labels: [T]`, timed by `edges: [T + 1]` or by index."""
     values = np.asarray(labels)
     if not len(values):
         return []
@@ -40,7 +40,7 @@ def without(segments: Sequence[Segment], label: Hashable) -> list[Segment]:
 
 
 def viterbi_decode(evidence: NDArray, penalty: float) -> NDArray:
-    """The labels with the most `evidence: [T, K]` in all, when each change costs `penalty`."""
+    """The label path that maximises the sum of `evidence: [T, K]`, less `penalty` per change."""
     totals = evidence.astype(float)
     for row in range(1, len(totals)):
         totals[row] += np.maximum(totals[row - 1], totals[row - 1].max() - penalty)

@@ -31,7 +31,7 @@ _NEEDS = {
     "order": "videos with two actions or more",
     "boundary": "actions that start at least two nodes apart",
 }
-# What a new task may set for itself; the rest is fixed by the backbone that it inherits.
+# The settings that a new task may change. The backbone that it inherits fixes the others.
 _OWN = {"future", "fusion", "scripts", "text_encoder", "thread_weight"}
 
 
@@ -47,7 +47,9 @@ class MultiTask(Objective):
         for name, batch in batches.items():
             output, levels = self.model(name, batch)
             losses.append(self.model.task(name).loss(output, levels, batch))
-        if len(batches) < len(self.model.tasks):  # processes must all reach the same weights
+        # Distributed training needs a gradient for every parameter, even if its task has no samples
+        # in this batch.
+        if len(batches) < len(self.model.tasks):
             losses += [0 * p.sum() for p in self.parameters() if p.requires_grad]
         return torch.stack([loss.float() for loss in losses]).sum()
 
@@ -128,7 +130,7 @@ def _fresh(videos: Sequence[Video], tasks: list[str], settings: dict[str, Any]) 
 
 @cpu_by_default()
 def placed(model: TemporalModel, runtime: Runtime) -> TemporalModel:
-    """Move `model` to the runtime's device, unless its backbone gives other numbers there."""
+    """Move `model` to the runtime's device. Raises if its outputs there differ from the CPU's."""
     size = model.config.input_size * model.config.clips_per_node
     x = torch.randn(1, 32, size, generator=torch.Generator().manual_seed(0))
 
@@ -149,7 +151,7 @@ def train(
     augment: bool = True,
     checkpoint: Path | None = None,
 ) -> list[float]:
-    """Train `model` in place, fill its backpack, and return each epoch's mean loss.
+    """Train `model` in place, compute its prototypes, and return each epoch's mean loss.
 
     With `checkpoint`, that file holds the state after the latest epoch, and training goes on from
     it if it is there.

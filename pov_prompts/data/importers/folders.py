@@ -130,7 +130,7 @@ def _expression(pattern: str, views: Collection[str], repeat: str) -> re.Pattern
 def _readings(
     names: dict[str, str], pattern: str, views: Collection[str]
 ) -> dict[str, list[re.Match[str]]]:
-    """Each name that fits, split as late and as early as it can be. The shorter view is first."""
+    """The two extreme ways to match each name that fits, the one with the shorter view first."""
     late, early = (_expression(pattern, views, repeat) for repeat in ("+", "+?"))
     matches = {name: (late.fullmatch(stem), early.fullmatch(stem)) for name, stem in names.items()}
     return {
@@ -177,9 +177,10 @@ def _around(match: re.Match[str]) -> tuple[str, str]:
 
 
 def _may_merge_cameras(readings: Collection[list[re.Match[str]]]) -> bool:
-    """Whether long views that share a short one, like `front_left` and `back_left`, may be cameras.
+    """Whether the shorter views could merge cameras, such as `front_left` and `back_left`.
 
-    They are not if they only add a number, and the rest of the name never changes: `take_1_left`.
+    They could not if the longer views differ only by a number, and the rest of the file name never
+    changes. Then the number is the take's, as in `take_1_left`.
     """
     rests = defaultdict(set)
     for short, long in readings:
@@ -195,9 +196,10 @@ def _may_merge_cameras(readings: Collection[list[re.Match[str]]]) -> bool:
 def _other_cameras(
     chosen: dict[str, re.Match[str]], everything: dict[str, list[re.Match[str]]]
 ) -> list[str]:
-    """Those of the `chosen` in which a word beside the view belongs to the camera's name.
+    """The names in `chosen` that belong to an unlisted camera whose name contains a listed one.
 
-    In `take1_left_wrist` it does if there is a `take1_top`, but `left` never comes with `top`.
+    `take1_left_wrist` matches the view `wrist`. But if there is a `take1_top` and no
+    `take1_left_top`, then `left` is part of the camera's name and not of the take's.
     """
     matches = {name: short for name, (short, _) in everything.items()} | chosen
     cameras, partners, shortened = defaultdict(set), defaultdict(set), []
@@ -223,7 +225,7 @@ def _moment(fields: Fields) -> str:
 
 
 def _row(root: Path, name: str, fields: Fields, synchronized: bool) -> Row:
-    """Numbers start again in each folder, so an event is named after all its fields."""
+    """A clip's row. Its event is named by all fields but the view, since clip numbers repeat."""
     return Row(
         root / name,
         fields["view"],

@@ -21,7 +21,7 @@ from pov_prompts.data.video.opening import open_row
 CUES = ("sound", "motion")
 
 _AGREEMENT = 0.1
-"""Seconds within which two findings count as the same."""
+"""Two estimates of an offset agree if they are within this many seconds."""
 
 _UNEVEN = 0.25
 """If a file's sound and picture end so many seconds apart, it may state a wrong frame rate."""
@@ -89,7 +89,8 @@ class Recording:
         uneven = (abs(sound_end(one.row.video) - one._duration) > _UNEVEN for one in (self, other))
         if any(uneven) and (seen := self._match(other, "motion")):
             sure.append(seen)
-        # Sound is no guide if it disagrees with the picture, or with itself, as added music would.
+        # Distrust the sound if its tracks give different offsets, or disagree with the motion.
+        # Music that was added later would do that.
         ends = [
             found.offset + found.drift * np.array([0, other.end - other.start]) for found in sure
         ]
@@ -106,7 +107,7 @@ class Recording:
 def synchronise(
     videos: Sequence[PathLike | Recording], *, fps: float | None = None
 ) -> list[Clock | None]:
-    """Each video's place on the first one's clock, or None where there is no telling.
+    """Each video's offset and drift relative to the first, or None where they cannot be found.
 
     Sound is tried first, and pictures are decoded only where it fails. A video that shares no time
     with the first is placed through the others. `fps` is for folders of frames.
@@ -126,7 +127,7 @@ def synchronise(
 
 
 def cannot_tell(videos: Sequence[PathLike], clocks: Sequence[Clock | None]) -> str:
-    """Why the videos that have no clock have none."""
+    """The message for videos that `synchronise` could not place."""
     lost = [str(video) for video, clock in zip(videos, clocks, strict=True) if clock is None]
     return (
         f"cannot tell when {' or '.join(lost)} starts: neither sound nor motion matches that of "

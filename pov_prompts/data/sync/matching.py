@@ -1,4 +1,4 @@
-"""Finding where one trace lies in another, or that there is no telling."""
+"""Aligning two traces by cross-correlation, and judging whether the alignment can be trusted."""
 
 import math
 from typing import NamedTuple
@@ -17,14 +17,15 @@ MAX_SLIP = 10.0
 """The most seconds that such a drift may add up to."""
 
 RIVALS, MARGINS = (2.6, 4.7), (1.9, 4.0)
-"""A match must beat the best other offset, or chance, by a margin that grows with that rival.
+"""How far the best offset's score must exceed the runner-up's (the rival's).
 
-All are in standard deviations. A rival above chance shows that the footage is alike at several
-offsets, as unrelated episodes of one length are, and then one may well stand out by luck.
+The margin rises through `MARGINS` as the rival's score rises through `RIVALS`, whose first value is
+the chance level. All are in standard deviations. A rival above chance means that the footage
+matches at several offsets, as unrelated episodes of one length do, so a win is more likely luck.
 """
 
 LEAD = 1.3
-"""By what factor it must beat its rival, too. This is for footage that repeats itself."""
+"""The best score must also be this multiple of the rival's, which rejects repetitive footage."""
 
 _CLEAR = 3.0
 """The standard deviations of evidence that it takes to believe in a drift."""
@@ -71,7 +72,7 @@ def match(first: np.ndarray, second: np.ndarray) -> Match:
     found = _search(first, second, FINE_DRIFT)
     if abs(rough := _rough_drift(first, second)) > FINE_DRIFT / 2:
         other = _search(first, _stretched(second, rough), FINE_DRIFT)
-        # It is the best of many more candidates, so it has to make up for that.
+        # This search tried many more candidates, so discount its score for multiple comparisons.
         if (score := math.sqrt(max(other.score**2 - _CLEAR**2, 0))) > found.score:
             found = other._replace(drift=(1 + rough) * (1 + other.drift) - 1, score=score)
     if not found.sure:
@@ -102,7 +103,8 @@ def _search(first: np.ndarray, second: np.ndarray, most_drift: float) -> Match:
     """Score every offset, with every drift up to `most_drift`, to the nearest sample."""
     length, lags = second.shape[1], first.shape[1] + second.shape[1]
     slip = int(min(most_drift * length, MAX_SLIP * RATE))
-    # Each piece is correlated alone. A drift then only shifts the pieces' results, each its way.
+    # Correlate each piece of the trace once. A drift then only shifts each piece's correlation by
+    # its own amount, so every drift is scored without another FFT.
     count = min(_MOST_PIECES, slip + 1)
     sums = _piece_sums(first, second, count, slip)
     middles = (np.arange(count) + 0.5) / count - 0.5
@@ -151,14 +153,15 @@ def _scores(sums: np.ndarray) -> np.ndarray:
 
 
 def _steady(first: np.ndarray, second: np.ndarray, offset: float) -> bool:
-    """Whether no start or end of `second` belongs elsewhere, as after a pause or lost frames."""
+    """Whether all of `second` matches at `offset`. A pause or lost frames would shift a part."""
     count = min(_MOST_PIECES, math.ceil(second.shape[1] / (_PIECE_SECONDS * RATE)))
     starts = _piece_sums(first, second, count).cumsum(0)
     away = np.abs(np.arange(starts.shape[2]) - round(offset * RATE) - second.shape[1])
     for part in (*starts[:-1], *(starts[-1] - starts[:-1])):
         if (heard := part[1] > 0.01).any():
             scores = _scores(part)
-            # Log odds. A far offset is one of many, so it is the less likely to begin with.
+            # Log odds of each offset. Distant offsets get a lower prior, since there are so many of
+            # them.
             odds = (scores.clip(min=0) / (scores[heard].std() or 1)) ** 2 / 2
             if (odds - np.log1p(away))[away > 2].max() - odds[away <= 1].max() > _BREAK:
                 return False
@@ -166,7 +169,7 @@ def _steady(first: np.ndarray, second: np.ndarray, offset: float) -> bool:
 
 
 def _refined(first: np.ndarray, second: np.ndarray, found: Match) -> Match:
-    """Climb to the top of the correlation, between samples. Drift is kept only if it is clear."""
+    """Refine the offset to a fraction of a sample. Drift is kept only if it is significant."""
     ticks = np.arange(second.shape[1])
     places = found.offset * RATE + (1 + found.drift) * ticks
     shared = (places >= 0) & (places < first.shape[1])

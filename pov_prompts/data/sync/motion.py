@@ -39,7 +39,8 @@ class Activity:
             return
         if self._earlier is not None:
             change = np.abs(thumbnail - self._earlier).ravel()
-            # What most of the picture does is noise or flicker, unless the camera itself moves.
+            # Estimate noise and flicker from the median change. It is capped, since a moving camera
+            # changes every pixel.
             noise = min(max(5 * np.partition(change, change.size // 2)[change.size // 2], 3), 20)
             self._amounts.append(math.sqrt(np.square(np.maximum(change - noise, 0)).mean()))
         self._times.append(time)
@@ -56,7 +57,7 @@ class Activity:
             return []
         # A median, so that a cut or a blink neither counts as motion nor breaks a stretch.
         levels = np.median(sliding_window_view(np.pad(self._amounts, 1, "edge"), 3), axis=1)
-        # Half of all motion lies below the typical level, however much of the time is idle.
+        # The typical level is a median weighted by motion, so long idle times do not pull it down.
         rising = np.sort(levels)
         typical = rising[np.searchsorted(rising.cumsum(), rising.sum() / 2)]
         quiet = np.r_[False, levels < IDLE_SHARE * typical, False]
@@ -87,7 +88,8 @@ class Motion:
     def trace(self, start: float) -> np.ndarray:
         """The trace from `start` on."""
         edges = np.arange(start - 0.5 / RATE, self.times[-1], 1 / RATE)
-        if self.activity.still:  # All that is left is the codec's pulse, which other videos share.
+        # A still video changes only at keyframes, and that rhythm would match unrelated videos.
+        if self.activity.still:
             return np.zeros((0, 0))
         fresh = self._fresh()
         # Summed change is resampled, so that any frame rate, steady or not, gives the same curve.
@@ -113,9 +115,10 @@ class Motion:
 
 
 def _changes(thumbnails: np.ndarray) -> np.ndarray:
-    """`[T + 1, h, w] -> [2, T]`: how far things move all over, and how much the liveliest spots do.
+    """`[T + 1, h, w] -> [2, T]`: the motion of the whole picture, and of its most active spots.
 
-    The first is change over local contrast, which keeps a camera's speed apart from what it sees.
+    The first is the frame difference divided by local contrast, so that it measures speed and not
+    how textured the scene is.
     """
     change = np.abs(np.diff(thumbnails, axis=0))
     contrast = np.square(np.gradient(thumbnails, axis=(1, 2))).sum(0)

@@ -20,15 +20,15 @@ REACH = 60.0
 """Seconds that are read on either side of the pair that is checked."""
 
 SAMPLE = 8
-"""How many are checked of the pairs of videos that share just one event."""
+"""Where each event has its own video files, only this many pairs of videos are checked."""
 
 
 def check_pairs(rows: Sequence[Row], teachers: Sequence[Row]) -> None:
     """Raise if sound or motion shows that rows of one event are out of step with their teachers.
 
-    For each two videos, the footage around their first, middle and last events is synchronised.
-    The rows' own times stand if there is no telling, or if they are off by under a quarter of a
-    row (and from 0.5 to 2 seconds).
+    For each pair of videos, the footage around their first, middle and last events is synchronised.
+    The manifest's times are accepted if that fails, or if they are off by under a quarter of the
+    row's length (at least 0.5 s, at most 2 s).
     """
     by_moment, by_videos = defaultdict(list), defaultdict(list)
     for teacher in teachers:

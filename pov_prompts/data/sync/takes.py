@@ -13,12 +13,12 @@ from pov_prompts.data.manifest import Names, Row
 from pov_prompts.data.sync.clocks import Clock, Recording, cannot_tell, synchronise
 
 NOTICEABLE = 0.5
-"""Seconds by which cameras may be out of step before the user hears of it."""
+"""Cameras that are out of step by fewer seconds than this are not reported."""
 
 
 @dataclass(frozen=True)
 class SyncedVideo:
-    """One recording of a take. `start` and `end` are on the take's clock."""
+    """One camera's video with its clock. `start` and `end` are on the take's clock."""
 
     recording: Recording
     clock: Clock
@@ -80,7 +80,8 @@ def take_of_rows(rows: Sequence[Row]) -> list[SyncedVideo]:
 def takes_of_rows(rows: Sequence[Row]) -> list[list[SyncedVideo]]:
     """Synchronise the rows of one event, in as few groups as can each be put on one clock.
 
-    Where sound and motion cannot tell, rows that give a `start` are taken to start together then.
+    If sound and motion give no offset, rows that have a `start` are assumed to show the same moment
+    at their starts.
     """
     waiting, takes = [Recording(row) for row in rows], []
     while waiting:

@@ -1,4 +1,4 @@
-"""Traces: what cameras that film one scene have in common, as `[C, T]` at `RATE` samples a second.
+"""Traces: signals of loudness or motion for synchronising, as `[C, T]` at `RATE` samples a second.
 
 Loudness and amounts of motion differ from camera to camera, but they rise and fall together.
 """
@@ -10,7 +10,7 @@ import numpy as np
 RATE = 25
 
 LOOP = 0.75
-"""Footage that correlates so well with itself is a loop. It would match at every lap."""
+"""Footage with a higher autocorrelation than this is a loop, and would match at every repeat."""
 
 _ENVELOPE_HERTZ = 1.0
 
@@ -23,10 +23,10 @@ def blurred(signal: np.ndarray, seconds: float) -> np.ndarray:
 
 
 def trace(levels: np.ndarray, scales: Sequence[float], memory: float) -> np.ndarray:
-    """Keep the changes in `levels: [C, T]`, with a channel for each of the rising time `scales`.
+    """Band-pass filter `levels: [C, T]`, with a band for each of the rising time `scales`.
 
-    Each stretch of about `memory` seconds is brought to a like strength, so that one jolt does not
-    outvote a quiet minute. What is under a second long, or a loop, gives an empty trace.
+    Each band is divided by its local amplitude over about `memory` seconds, so that one jolt does
+    not outweigh a quiet minute. A loop, or less than a second of footage, gives an empty trace.
     """
     if levels.shape[1] < RATE:
         return np.zeros((len(levels) * len(scales), 0), np.float32)

@@ -38,7 +38,8 @@ def shots(take: Sequence[SyncedVideo], window: float, *, skip_idle: bool = True)
     edges, spans = [], []
     for camera in take:
         cuts = np.r_[-np.inf, camera.clock.shared(camera.recording.motion.cuts()), np.inf]
-        apart = np.diff(cuts) >= SLIVER * window  # A flurry of jumps is a shaking camera.
+        # Many jumps close together are camera shake, not cuts.
+        apart = np.diff(cuts) >= SLIVER * window
         edges += [camera.start, camera.end, *cuts[1:-1][apart[1:] & apart[:-1]].tolist()]
         spans += active_spans(camera, window) if skip_idle else [(camera.start, camera.end)]
     joined: list[Span] = []

@@ -20,7 +20,7 @@ REMEMBERED_FILES = 16_384
 
 
 def open_container(path: Path) -> av.container.InputContainer:
-    """By its absolute path, so that FFmpeg never takes a name for a protocol."""
+    """Open a file by its absolute path, so that FFmpeg cannot mistake its name for a protocol."""
     return av.open(str(path.absolute()), "r", **ANY_TAGS)
 
 
@@ -47,9 +47,9 @@ def _allows_joins(container: av.container.InputContainer) -> bool:
 
 
 def find_end(path: Path, container: av.container.InputContainer, origin: int, step: float) -> float:
-    """The same from the packets, whose usual length is `step`. This moves the container.
+    """Like `stated_end`, but found by reading packets, which usually last `step` ticks each.
 
-    Raises for recordings that were joined end to end.
+    This changes the container's read position. Raises for recordings that were joined end to end.
     """
     if _allows_joins(container):
         return _scan(path, stamp(path), step) or origin + step
@@ -90,7 +90,10 @@ def _scan(path: Path, version: int, step: float) -> float | None:
 
 
 def _end_of(path: Path, packets: Iterable[av.Packet], step: float, gap: float) -> float | None:
-    """A keyframe is shown after all that came before it, unless the clock has started again."""
+    """When the last packet ends. Raises if the timestamps jump, as where recordings were joined.
+
+    A keyframe is never earlier than the frames before it, unless the clock has restarted.
+    """
     end = None
     for packet in packets:
         if packet.pts is None:

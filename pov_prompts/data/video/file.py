@@ -51,7 +51,8 @@ class VideoFile(VideoReader):
         self.path = path
         self._scaler = VideoReformatter()
         self._targets: Sequence[float] = ()
-        # Where decoding stands: the frame on screen at `_reached`, and the next if it is known.
+        # The decoder's position: the frame on screen at `_reached`, and the next one if already
+        # decoded.
         self._held: list[_Decoded | None] = []
         self._reached = -math.inf
         self._first_stretch = 0.0
@@ -84,7 +85,7 @@ class VideoFile(VideoReader):
             self.close()
             raise InputError(f"{self.path} has no picture: there is no video stream to decode.")
         self._stream = streams[0]
-        self._stream.codec_context.thread_count = 1  # Loader workers are the parallelism.
+        self._stream.codec_context.thread_count = 1  # Loader workers already run in parallel.
 
     def _measure(self, fps: float | None) -> None:
         stream = self._stream
@@ -94,7 +95,8 @@ class VideoFile(VideoReader):
         single = kind.name == "image2" or kind.name.endswith("_pipe")
         no_clock = kind.flags & av.format.Flags.no_timestamps.value
         bare = single or (no_clock and kind.name not in _SELF_TIMED)
-        if bare and not single and kind.name != "mjpeg":  # In the others, seeking loses count.
+        # In other bare streams, the frame number is lost after a seek.
+        if bare and not single and kind.name != "mjpeg":
             raise self._untimed()
         self._crop = header_crop(stream)
         self._decoded = self._decode(after_seek=False)
@@ -142,7 +144,7 @@ class VideoFile(VideoReader):
         )
 
     def _check_depth(self, first: av.VideoFrame) -> None:
-        """Deep pixels may be measurements. Cameras' own video is in colour, with up to 12 bits."""
+        """Refuse depth or thermal video, which has many bits but uses little of their range."""
         layout = first.format
         bits = layout.components[0].bits
         if "f16" in layout.name or bits > 16:
@@ -169,7 +171,7 @@ class VideoFile(VideoReader):
         return dropwhile(lambda packet: not packet.is_keyframe or packet.pts is None, packets)
 
     def _decode(self, *, after_seek: bool) -> Iterator[_Decoded]:
-        """Frames in the order they are shown. Some that no target falls on are left out."""
+        """Frames in presentation order. Some that no requested time needs are skipped."""
         frames = self._decode_packets(after_seek)
         if self._container.format.name == "avi" and self._stream.codec_context.has_b_frames:
             return _timed_by_arrival(frames, None if after_seek else 0)
@@ -183,8 +185,9 @@ class VideoFile(VideoReader):
             if (pts := packet.pts) is not None:
                 if after_seek and not number:
                     earliest = pts  # Frames shown before the keyframe refer to ones we skipped.
-                # A frame that arrives after a later one leaves the screen by that one's time.
-                # If the next target is later still, it matters only if other frames refer to it.
+                # A reordered frame (a B-frame) is off the screen by the time of the newest frame so
+                # far. If the next requested time is no earlier than that, decode it only if other
+                # frames refer to it.
                 targets = self._targets
                 following = bisect_left(targets, pts)
                 unseen = following < len(targets) and pts < newest <= targets[following]
@@ -200,7 +203,7 @@ class VideoFile(VideoReader):
                     yield _Decoded(frame, frame.pts, stretch)
 
     def _stretch(self) -> float:
-        """The container's pixel shape holds until the stream changes its own, as broadcasts do."""
+        """The pixel aspect ratio: the container's, unless the stream changes it midway."""
         coded = float(self._stream.codec_context.sample_aspect_ratio or 1)
         self._first_stretch = self._first_stretch or coded
         if coded != self._first_stretch:

@@ -19,17 +19,21 @@ with naming_extras():
     from PIL import Image, ImageOps
 
 ASSUMED_FPS = 30.0
-"""Spaces the frames of a folder that is read whole, where the rate changes nothing."""
+"""The rate for a folder with no `fps`. Such a folder is only read whole, so any rate would do."""
 
 LONGEST_HOLD = 8
-"""For how many usual steps a picture may stand in for missing ones."""
+"""A gap of this many missing frames is refused. In a shorter one, the frame before is repeated."""
 
 INSPECTED = 64
 """How many pictures of a folder are looked at for their bit depth."""
 
 
 class FrameFolder(VideoReader):
-    """Frames are timed by their names, with `fps` unless those are a clock's. Else all are even."""
+    """A folder of pictures, timed by the numbers in their names.
+
+    Timestamps are used as they are, and frame numbers are divided by `fps`. With neither, the
+    frames are evenly spaced and `timed` is false.
+    """
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
         self.path, self._listing = path, list_frames(path, stamp(path))
@@ -98,7 +102,8 @@ class FrameFolder(VideoReader):
 
     def stamp(self, times: Sequence[float]) -> int:
         """A number that changes with the folder's list, or with any picture shown at `times`."""
-        names = map(self._name, {0, *on_screen(self._times, times).tolist()})  # 0 sets the size.
+        # Frame 0 sets the size.
+        names = map(self._name, {0, *on_screen(self._times, times).tolist()})
         return hash((stamp(self.path), *(stamp(self.path / name) for name in names)))
 
 

@@ -58,8 +58,9 @@ class Listing(NamedTuple):
         steps = np.diff(self.numbers)
         step = float(np.median(steps))
         even = not self.decimal and not (steps % steps.min()).any()
-        # Milliseconds and the like rise by a power of ten in `fps` frames. So, nearly, does every
-        # 30th frame number at 30 fps, so numbers that are evenly spaced have to come closer.
+        # Are the numbers timestamps? If so, `fps` steps add up to a power of ten, such as 1,000 ms.
+        # Keeping every 30th frame at 30 fps comes close too (900), so evenly spaced numbers must
+        # match more tightly.
         per_second = 10.0 ** round(math.log10(step * fps))
         close = abs(step * fps / per_second - 1) < (0.05 if even else 0.25)
         if close and (self.decimal or per_second >= 1000):
@@ -97,7 +98,10 @@ def list_frames(folder: Path, version: int) -> Listing:
 
 
 def _counting_pattern(names: list[str]) -> Callable[[int], str] | None:
-    """Names whose last number counts up by one need not be stored, and data sets have millions."""
+    """A function from position to name, if the names' last number counts up by one.
+
+    The names then need not be stored, which matters for data sets with millions of frames.
+    """
     if len(parts := _DIGITS.split(names[0])) < 3:
         return None
     before, first, width, after = "".join(parts[:-2]), int(parts[-2]), len(parts[-2]), parts[-1]
@@ -168,7 +172,8 @@ def _columns(parts: Sequence[tuple[str, str, str]]) -> list[_Column]:
         return [first]
     second = _Column([int(digits or 0) for digits in fractions])
     point = not {".", ","}.isdisjoint(marks)
-    # A float drops the zeros at its end, and a whole number those at its start.
+    # Is the second number a fraction? Where its length varies, a fraction may start with a zero but
+    # not end with one, and a whole number may end with a zero but not start with one.
     shortest = min(map(len, fractions))
     longer = [digits for digits in fractions if len(digits) > shortest]
     is_float = any(digits[0] == "0" for digits in longer)

@@ -39,7 +39,7 @@ class Source:
 
     Attributes:
         name: What to call it in messages. It holds no password.
-        is_live: Whether it may go on without waiting for its reader, unlike a file.
+        is_live: Whether frames keep coming when nobody reads them, as from a camera but not a file.
     """
 
     def __init__(self, where: str, format: str | None = None, fps: float | None = None) -> None:
@@ -90,7 +90,7 @@ class Source:
             for frame in _decoded(container.demux(stream)):
                 now = None if is_bare and self._fps else frame.time
                 gap = step if now is None or earlier is None else now - earlier
-                # Where the source's clock jumps, as after a restart, this one runs on.
+                # If the source's timestamps jump, as after a restart, advance by one usual step.
                 time, earlier = time + (gap if 0 < gap < LONGEST_DROPOUT else step), now
                 width = round(frame.width * (stream.sample_aspect_ratio or 1))
                 pixels = to_rgb(scaler, frame, width, frame.height, stream.codec_context)

@@ -57,7 +57,7 @@ def median_seconds(rows: Sequence[Row], sample: int = 200) -> float | None:
 class LastVideo:
     """Keeps the last video file open, to decode its next segment from where this one ended.
 
-    A video is lent to one thread at a time, and never to another process.
+    An open video is used by one thread at a time, and never by another process.
     """
 
     def __init__(self) -> None:

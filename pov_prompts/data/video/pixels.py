@@ -17,7 +17,7 @@ with naming_extras():
     from PIL import Image
 
 LEAST_GREYS = 64
-"""Of 256. Deep pictures that span fewer hold measurements, such as depth, and not brightness."""
+"""Pictures of over 8 bits that span fewer of the 256 grey levels are taken as depth or thermal."""
 
 # The codes of ITU-T H.273.
 _BT709, _UNTAGGED, _RESERVED, _BT601, _BT2020, _PQ, _HLG = 1, 2, 3, 5, 9, 16, 18
@@ -47,7 +47,8 @@ def to_rgb(
     hdr = transfer in (_PQ, _HLG)
     if not frame.format.is_rgb:
         frame.colorspace = _matrix(frame, wide=hdr or primaries == _BT2020)
-    if FRAMES_HAVE_TAGS and not hdr:  # These go unused, but some releases refuse rare values.
+    # These tags are not needed here, and some PyAV releases refuse rare values of them.
+    if FRAMES_HAVE_TAGS and not hdr:
         frame.color_trc = frame.color_primaries = _UNTAGGED
     if frame.format.name.startswith("gray") and not frame.color_range:
         frame.color_range = ColorRange.JPEG
@@ -134,12 +135,13 @@ def has_colour(frame: av.VideoFrame) -> bool:
 def require_brightness(path: Path, pictures: Iterable[np.ndarray], bits: int = 16) -> None:
     """Raise unless the top 8 bits show these pictures, which were widened from `bits` to uint16.
 
-    No more are read than it takes.
+    Reading stops as soon as the pictures span enough grey levels.
     """
     low, high = np.inf, -np.inf
     for picture in pictures:
         values = picture[(picture > 0) & (picture < 0xFFFF)]  # Sensors mark gaps with these two.
-        if (values % 256).any() and (values % 257).any():  # Or else they began as 8 bits.
+        # Otherwise they are 8-bit values, scaled up.
+        if (values % 256).any() and (values % 257).any():
             ends = np.percentile(values, [0.1, 99.9])
             low, high = min(low, ends[0]), max(high, ends[1])
         if high - low >= 256 * LEAST_GREYS:
@@ -150,7 +152,10 @@ def require_brightness(path: Path, pictures: Iterable[np.ndarray], bits: int = 1
 
 
 def measurements(path: Path, values: str) -> InputError:
-    """Stretching each video to fit would make near and far look alike, so none is stretched."""
+    """The error for depth or thermal footage.
+
+    It is not rescaled automatically: with a range for each video, near and far would look alike.
+    """
     return InputError(
         f"{path} holds {values}, as depth or thermal frames do, and they would come out nearly "
         "flat. Convert them to 8 bits, with the same range for all of this camera's footage."

@@ -16,7 +16,8 @@ def is_still(clip: Tensor) -> bool:
     """
     thumbnails = F.adaptive_avg_pool2d(clip.float(), _THUMBNAIL).flatten(1)
     change = (thumbnails[1:] - thumbnails[0]).abs()
-    # What most of the picture does is noise or flicker, unless the camera itself moves.
+    # Estimate noise and flicker from the median change. It is capped, since a moving camera changes
+    # every pixel.
     noise = (5 * change.median(1, keepdim=True).values).clamp(*_NOISE)
     motion = (change - noise).relu().square().mean(1).sqrt()
     return len(clip) > 1 and bool(torch.all(motion <= _FAINTEST))

@@ -1,7 +1,8 @@
 """Telling whether features come from the extractor that a model was trained with.
 
-Files from `pov-prompts features` name their extractor. Other files do not, so the numbers are
-compared too: an extractor's features vary mostly in a few directions, and another's in others.
+Files from `pov-prompts features` name their extractor. Other files do not, so their statistics are
+compared: most of the variance lies in a few principal components, which differ from one extractor
+to another.
 """
 
 from collections.abc import Sequence
@@ -48,7 +49,7 @@ def _sample(features: Features, most: int = SAMPLE) -> Tensor:
 
 
 class Signature(nn.Module):
-    """What the training features look like.
+    """The principal components of the training features, for recognising another extractor's.
 
     Attributes:
         directions: Their principal directions, `[C, count]`.
@@ -68,7 +69,8 @@ class Signature(nn.Module):
         rows = torch.cat([_sample(video, SAMPLE // len(videos) + 2) for video in videos]) - centre
         first, second = rows.tensor_split(2)
         self._fit_directions(first)
-        self.usual.fill_(self._share(second))  # Rows that chose the directions would flatter them.
+        # Measured on held-out rows, since the rows that were fitted would overestimate it.
+        self.usual.fill_(self._share(second))
         self._fit_directions(rows)
 
     def _fit_directions(self, rows: Tensor) -> None:
@@ -85,7 +87,8 @@ class Signature(nn.Module):
         scale = float(rows.square().mean() / (centre.square().mean() + deviation**2)) ** 0.5
         if not 1 / MOST_RESCALING < scale < MOST_RESCALING:
             return f"are {scale:.2g} times the size of the training features"
-        # A new camera moves the mean, and a short clip hardly varies. Either likeness will do.
+        # Centre both ways and keep the better fit. A new camera shifts the features from the
+        # training mean, and a short clip hardly varies around its own mean.
         share = max(self._share(rows - centre), self._share(rows - rows.mean(0)))
         chance = self.directions.shape[1] / len(self.directions)
         lead = float(self.usual) - chance

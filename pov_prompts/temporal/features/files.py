@@ -19,7 +19,8 @@ FORMAT_VERSION = 1
 SUFFIXES = (".npy", ".npz", ".safetensors")
 MAX_UNPACKED_BYTES = 2**32
 
-# numpy lets through whatever its unpacking, its parsing of a header or a claimed size raises.
+# What a damaged file can raise. numpy passes on any error from unzipping it, parsing its header or
+# allocating the size that it claims.
 DAMAGE = (
     *(EOFError, MemoryError, OSError, OverflowError, RuntimeError, TypeError, ValueError),
     *(SafetensorError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
@@ -27,7 +28,7 @@ DAMAGE = (
 
 
 def read_notes(path: Path) -> dict[str, str]:
-    """What `write_features` noted in a file. Empty for any other file."""
+    """The metadata that `write_features` stored in a file. Empty for any other file."""
     try:
         with safe_open(path, "np") as file:
             notes = file.metadata() or {}
@@ -69,7 +70,7 @@ def write_features(
     notes: Mapping[str, str] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Save batches of `(times: [B], values: [B, C])` as safetensors, holding one at a time."""
+    """Save batches of `(times: [B], values: [B, C])` as safetensors, with one batch in memory."""
     with new_file(path, overwrite=overwrite) as temporary:
         spools = {name: temporary.with_name(f".{name}") for name in ("times", "features")}
         with spools["times"].open("wb") as time_file, spools["features"].open("wb") as value_file:

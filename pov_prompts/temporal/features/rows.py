@@ -1,4 +1,4 @@
-"""A video as timed rows of features."""
+"""A video's clip features, with the time of each."""
 
 import math
 from dataclasses import dataclass, replace
@@ -34,7 +34,8 @@ class Features:
     Attributes:
         name: The file, for messages.
         extractor: A hash of the backbone that made the rows, if the file says.
-        window: The seconds of video behind each row, if the file says.
+        window: The length in seconds of the clip that each row was extracted from, if the file
+            says.
     """
 
     values: NDArray
@@ -49,7 +50,7 @@ class Features:
     def of(
         cls, values: ArrayLike, *, rate: float | None = None, times: ArrayLike | None = None
     ) -> "Features":
-        """Time `values: [T, C]` by `rate` rows a second, or by each row's centre in seconds."""
+        """Wrap `values: [T, C]`, given `rate` in rows a second or each row's centre in `times`."""
         values = np.asarray(values)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "fiub":
             raise InputError(
@@ -66,7 +67,7 @@ class Features:
             times = np.asarray(times, dtype=float)
             if times.shape != (len(values),) or not (np.diff(times, prepend=-1e-9) > 0).all():
                 raise InputError(
-                    f"Expected {len(values)} rising times from 0 on, one for each row."
+                    f"Expected {len(values)} rising times of 0 or more, one for each row."
                 )
             half = np.median(np.diff(times)) / 2 if len(times) > 1 else max(times[0], 0.5)
             if half < 1e-9:
@@ -139,7 +140,7 @@ class Features:
         return max(1, math.ceil(self.end / seconds - 1e-6))
 
     def resampled(self, seconds: float, count: int, start: float = 0.0) -> Tensor:
-        """The mean row in each of `count` stretches of `seconds`; the nearest if it has none."""
+        """Average the rows into `count` bins of `seconds`. An empty bin takes the nearest row."""
         if count * self.values.shape[1] > MAX_NUMBERS:
             raise InputError(f"{count} nodes of these features take over 4 GiB. Split the video.")
         if count > MAX_NODES_A_ROW * len(self.times) and count * self.values.shape[1] > BLOCK:

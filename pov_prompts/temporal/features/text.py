@@ -18,7 +18,7 @@ BATCH = 64
 @torch.no_grad()
 @cpu_by_default()
 def embed_sentences(sentences: Sequence[str], encoder: str = DEFAULT_ENCODER) -> Tensor:
-    """Unit vectors `[Q, E]`: the mean token of a transformers model, from a folder or the Hub.
+    """Mean-pooled unit embeddings `[Q, E]` from a transformers model, in a folder or on the Hub.
 
     Equal sentences get equal vectors, which is how training knows that they are repeats.
     """

@@ -1,4 +1,4 @@
-"""What a trained model says about a video."""
+"""Predictions of a trained long-video model, for each of its tasks."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,13 +19,13 @@ from pov_prompts.temporal.tasks.moments import decode_moments
 from pov_prompts.temporal.tasks.samples import Sample
 from pov_prompts.temporal.tasks.scripts import representatives
 
-CHANGE_PENALTY = 0.2  # log-probability times seconds
+CHANGE_PENALTY = 0.2  # What a change of label costs in decoding, in log-probability times seconds.
 HISTORY_NODES = 512
 
 
 @torch.no_grad()
 def outputs(model: TemporalModel, task: str, samples: Sequence[Sample]) -> Tensor:
-    """A task's output for samples that it cut, `[B, Q, outputs]`, on the CPU."""
+    """A task's output `[B, Q, outputs]`, on the CPU, for samples in that task's format."""
     return model.eval()(task, model.batch(samples))[0].float().cpu()
 
 
@@ -39,7 +39,10 @@ def segment(model: TemporalModel, features: Features) -> np.ndarray:
 
 
 def foresee(model: TemporalModel, x: Tensor, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-    """Futures `[N, Z]` drawn from the scripts after nodes `x`, and the last action seen, or 0."""
+    """Sample N sequences of Z actions that may follow the nodes `x`, from the model's scripts.
+
+    Returns them as `[N, Z]` action ids, with the last action recognised in `x` (0 if none).
+    """
     config, scripts = model.config, cast(History, model.task("next")).scripts
     evidence = outputs(model, "next", [{"x": x[-HISTORY_NODES:]}])[0].log_softmax(1).numpy()
     found = without(runs(viterbi_decode(evidence, CHANGE_PENALTY / config.node_seconds)), 0)

@@ -1,4 +1,4 @@
-"""The three systems' backbones. Each turns nodes into a list of levels, the finest first."""
+"""The backbones of EgoPack, Hier-EgoPack and HiERO. Each returns its levels, finest first."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ def _merged(fine: Nodes, coarse: Nodes) -> Nodes:
 
 
 class EgoPack(nn.Module):
-    """GraphSAGE layers over nodes that know their positions."""
+    """GraphSAGE layers over nodes with sinusoidal position encodings."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class EgoPack(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, nodes: Nodes, future: int = 0) -> list[Nodes]:
-        """With `future`, that many nodes follow each video's last."""
+        """`future` appends that many nodes to each video, to predict its next actions from."""
         nodes, edges = nodes.with_x(self.embed(nodes.x)), None
         if future:
             nodes, edges = with_future(nodes, future, self.reach)
@@ -51,7 +51,7 @@ class EgoPack(nn.Module):
 def with_future(nodes: Nodes, count: int, reach: int) -> tuple[Nodes, Tensor]:
     """Append `count` copies of each video's mean node. Also returns the edges, `[B, T, T]`.
 
-    Besides its band, a future node hears the last `reach` observed nodes.
+    A future node is linked to its neighbours and also to the last `reach` observed nodes.
     """
     index = torch.arange(nodes.x.shape[1] + count, device=nodes.x.device)
     seen = nodes.mask.sum(1, keepdim=True)
@@ -83,7 +83,10 @@ class HierEgoPack(nn.Module):
 
 
 class HiERO(nn.Module):
-    """An encoder that pools time, and a decoder that links nodes of one functional thread."""
+    """An encoder that pools over time, and a decoder that passes messages within threads.
+
+    A functional thread is a cluster of nodes with similar features, wherever they are in the video.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -93,7 +96,7 @@ class HiERO(nn.Module):
         self.decoder = _stages(config, config.levels - 1)
 
     def forward(self, nodes: Nodes, threads: bool = False) -> list[Nodes]:
-        """Threads are always on in training; otherwise a video is one thread unless asked."""
+        """Nodes are clustered into threads in training, or if `threads` is set."""
         levels = [nodes.with_x(self.embed(nodes.x))]
         for stage in self.encoder:
             u = pool(levels[-1], self.pooling)
@@ -111,7 +114,11 @@ class HiERO(nn.Module):
 
 @torch.no_grad()
 def find_threads(nodes: Nodes, count: int) -> Tensor:
-    """Cut and match: cluster evenly spaced points, and give each node the nearest's thread."""
+    """Each node's thread, `[B, T]`, by HiERO's "cut and match".
+
+    Evenly spaced points of a video are clustered spectrally, and each node takes the cluster of the
+    point that is nearest in time.
+    """
     threads = torch.zeros_like(nodes.mask, dtype=torch.long)
     if count == 1:
         return threads

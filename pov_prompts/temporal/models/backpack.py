@@ -1,4 +1,7 @@
-"""Learning a new task from the prototypes that earlier tasks left behind."""
+"""EgoPack's backpack: a new task draws on the prototypes of tasks that were learned before.
+
+A prototype is the mean feature of one action, as one of those earlier (support) tasks sees it.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +22,7 @@ def nearest(queries: Tensor, prototypes: Tensor, count: int) -> Tensor:
 
 
 class MaxInteraction(nn.Module):
-    """EgoPack: three residual layers, each over the max of four prototypes that it picks anew."""
+    """EgoPack: three residual layers, each of which max-pools the four nearest prototypes."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -50,7 +53,10 @@ class MeanInteraction(nn.Module):
 
 
 class Backpack(nn.Module):
-    """The support tasks' necks and frozen `prototypes: [tasks, P, C]`, joined to one new task."""
+    """Refines a new task's features with each support task's neck (an MLP) and prototypes.
+
+    `prototypes: [tasks, P, C]` are frozen.
+    """
 
     prototypes: Tensor
 
@@ -67,7 +73,7 @@ class Backpack(nn.Module):
         self.heads = nn.ModuleList(task.new_head() for _ in range(count if voting else 0))
 
     def forward(self, task: Task, rows: Tensor, levels: list[Nodes], batch: Sample) -> Tensor:
-        """The task's output from its own aligned `rows` and the backbone's `levels`."""
+        """The new task's output, from its own features (`rows`) and the backbone's `levels`."""
         refined = []
         for neck, interact, prototypes in zip(
             self.necks, self.interactions, self.prototypes, strict=True

@@ -1,4 +1,4 @@
-"""Simple rivals that are fitted with a model and scored beside it."""
+"""Simple baselines, fitted to a model's training videos and scored beside it."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -18,11 +18,11 @@ PROBE_ROWS = 8000
 
 
 class Baselines(nn.Module):
-    """Holds buffers only.
+    """A linear probe, a Markov chain and a nearest-mean classifier, stored as buffers.
 
     Attributes:
         weight, bias: A linear probe from one row of features to background and the actions.
-        follows: How often the column's action came after the row's. Row 0 is a video's start.
+        follows: `follows[a, b]` counts how often action b came after a. Row 0 is a video's start.
         activities: The mean features of each activity.
     """
 
@@ -55,7 +55,7 @@ class Baselines(nn.Module):
         self._fit_probe(torch.cat(rows), torch.cat(labels))
 
     def _fit_probe(self, x: Tensor, labels: Tensor) -> None:
-        """Logistic regression with the usual unit penalty on standardised features."""
+        """Logistic regression on standardised features, with an L2 penalty of strength 1."""
         mean, scale = x.mean(0), x.std(0, correction=0).clamp(min=1e-6)
         x = (x - mean) / scale
         weight, bias = (torch.zeros(t.shape, requires_grad=True) for t in (self.weight, self.bias))

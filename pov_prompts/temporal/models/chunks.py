@@ -1,4 +1,4 @@
-"""Training items: chunks of videos, disturbed so that a model cannot learn them by heart."""
+"""The training data set: chunks of videos, with their features augmented against overfitting."""
 
 import math
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ DIRECTIONS = 64
 class Chunks:
     """Each item maps every task of `model` to the samples that it cuts from one chunk.
 
-    An extractor that has seen the training videos is far surer of them than of new ones. With
-    `augment`, features are made as doubtful as a new video's: they are played at another speed,
-    blended with another chunk, and pushed about in the directions in which features vary.
+    If the extractor was trained on these videos, their features are much cleaner than a new
+    video's, and a model would learn to trust them too much. So `augment` changes their speed, mixes
+    in another chunk, and adds noise along the directions in which features vary.
     """
 
     def __init__(self, model: TemporalModel, videos: Sequence[Video], augment: bool) -> None:

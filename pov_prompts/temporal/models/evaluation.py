@@ -153,7 +153,7 @@ def _boundary(model: TemporalModel, cut: Cut) -> Scores:
 
 
 def _next(model: TemporalModel, cut: Cut) -> Scores:
-    """Each method gives five futures at each pause between actions, and the best is scored."""
+    """Edit distance of the best of five predicted sequences, at the start of each action."""
     config, task = model.config, model.task("next")
     classes, follows = _classes(model, "next"), model.baselines.follows.cpu()[:, 1:]
     overall = follows.sum(0, keepdim=True)
@@ -199,7 +199,7 @@ def _next(model: TemporalModel, cut: Cut) -> Scores:
 
 
 def _narration(model: TemporalModel, cut: Cut) -> Scores:
-    """Each distinct sentence of a video is a query, which any of its instances answers."""
+    """Each distinct sentence of a video is a query. Finding any one of its occurrences is a hit."""
     narrations_by_video = [samples[0]["narrations"] for _, samples in cut]
     sentences, ids = torch.cat(narrations_by_video).unique(dim=0, return_inverse=True)
     truth, queries, chosen = [], [], []
@@ -237,7 +237,7 @@ def _narration(model: TemporalModel, cut: Cut) -> Scores:
 
 
 def _choices(cosines: Tensor, sentences: Tensor) -> list[tuple[float, float]]:
-    """Whether each sentence picks its clip over four others of its video, and the chance of it."""
+    """For each sentence: whether its clip beats up to four others, and the chance level."""
     results = []
     for index, row in enumerate(cosines):
         others = row[sentences != sentences[index]]

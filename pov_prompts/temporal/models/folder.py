@@ -23,12 +23,12 @@ from pov_prompts._utils.tensors import write_tensors
 from pov_prompts.temporal.config import Config
 
 FORMAT_VERSION = 2
-"""Version 1 lacks some of the config's keys, whose defaults give its behaviour."""
+"""Version 1 lacks some of the config's keys. Their defaults reproduce how it behaved."""
 
 WEIGHTS, CARD, CONFIG = "temporal_model.safetensors", "README.md", "temporal_config.json"
 LABEL = "config.json"  # The Hub counts a model's downloads by requests for this file.
 FILES = (WEIGHTS, CARD, LABEL, CONFIG)
-FOOTPRINT = "footprint.json"  # It stays in the local folder.
+FOOTPRINT = "footprint.json"  # Hashes of the training videos. It is never uploaded.
 
 _LABEL = {"library_name": "pov-prompts", "model_type": "pov-prompts-temporal", "config": CONFIG}
 
@@ -50,7 +50,7 @@ pov-prompts temporal train segments.csv --backpack THIS_MODEL --tasks NEW_TASK -
 
 
 def _refuse_other_model(source: Source) -> None:
-    """An adapter's config has the label's name, and the adapter is lost without it."""
+    """Adapters have a `config.json` too, and overwriting it would make the adapter unloadable."""
     try:
         found = read_json(source.file(LABEL), MAX_CONFIG_BYTES)
     except InputError:

@@ -26,7 +26,7 @@ SHORT_RUN = 4
 
 
 class Candidates(NamedTuple):
-    """Stretches of a video that may be steps, and a unit vector for each, `[N, C]`."""
+    """Segments that may be steps of a video, and a unit embedding for each, `[N, C]`."""
 
     segments: list[Segment]
     vectors: Tensor
@@ -35,7 +35,7 @@ class Candidates(NamedTuple):
 @torch.no_grad()
 @cpu_by_default()
 def node_features(model: TemporalModel, features: Features, task: str = "narration") -> Tensor:
-    """The finest level's nodes as `task` sees them, `[T, C]`."""
+    """The backbone's finest level after the neck of `task`, `[T, C]`."""
     model.check(features)
     neck, batch = model.task(task).neck, model.batch([{"x": model.nodes(features)}])
     return neck(model.eval().encode(batch, threads=True)[0].x[0]).cpu()
@@ -54,9 +54,10 @@ def _projected(model: TemporalModel, text: Tensor) -> Tensor:
 
 @cpu_by_default()
 def enriched(model: TemporalModel, features: Features) -> Features:
-    """The video's features beside the model's own, with equal variance, for finding steps.
+    """The video's features concatenated with the model's, scaled to equal variance.
 
-    A model tells apart what it was trained on, and the raw features keep the rest.
+    This is for finding steps. The model's features separate the actions that it was trained on, and
+    the raw features still separate the others.
     """
     tasks, seconds = model.config.tasks, model.config.node_seconds
     learned = node_features(model, features, "narration" if "narration" in tasks else tasks[0])
@@ -81,7 +82,11 @@ def learn_procedure(
 @torch.no_grad()
 @cpu_by_default()
 def candidates(model: TemporalModel, features: Features) -> Candidates:
-    """The runs of one cluster that last over four nodes; or all runs, if none does."""
+    """Propose segments for `ground` and `localise`, by clustering the video's nodes.
+
+    Each unbroken run of one cluster is a candidate. Runs of four nodes or fewer are dropped, unless
+    no run is longer.
+    """
     x = node_features(model, features)
     found = runs(spectral(x, CANDIDATE_CLUSTERS, 0.05))
     found = [run for run in found if run.end - run.start > SHORT_RUN] or found

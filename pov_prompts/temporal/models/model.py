@@ -1,4 +1,4 @@
-"""A backbone with its tasks, and perhaps a backpack."""
+"""The long-video model: a backbone, its task heads, and perhaps an earlier model's backpack."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -51,9 +51,10 @@ class TemporalModel(nn.Module):
 
     Attributes:
         centre, spread: The training features' mean and overall deviation, which scale the input.
-        prototypes: This model's own backpack, `[tasks, P, C]`, which `pack` fills.
-        backpack: What it took from an earlier model, if it came from `for_new_task`.
-        baselines: Simple rivals, fitted to the same videos.
+        prototypes: Each task's mean feature for each action, `[tasks, P, C]`, which `pack` fills.
+            They are the backpack that later models can learn from.
+        backpack: The earlier model's necks and prototypes, if this one came from `for_new_task`.
+        baselines: Simple baselines, fitted to the same videos.
         any_extractor: Set it to take features that seem to come from another extractor.
     """
 
@@ -108,7 +109,7 @@ class TemporalModel(nn.Module):
 
     @cpu_by_default()
     def nodes(self, features: Features) -> Tensor:
-        """A video's input, `[T, C]` on the CPU, whatever the rate of its features."""
+        """A video as the model's input: normalised features of each node, `[T, C]`, on the CPU."""
         config = self.config
         count = features.count(config.node_seconds)
         clips = config.clips_per_node
@@ -156,7 +157,7 @@ class TemporalModel(nn.Module):
         self.config = replace(self.config, num_prototypes=len(groups))
 
     def for_new_task(self, task: str, *, backpack: bool = True, **changes: Any) -> "TemporalModel":
-        """A model for `task` that starts from this backbone and consults this backpack.
+        """A new model for `task`, with a copy of this backbone and, if `backpack`, its prototypes.
 
         `changes` are fields of the new model's config, such as its `actions`.
         """

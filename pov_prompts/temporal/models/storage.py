@@ -21,7 +21,8 @@ def load(location: PathLike, **hub: Any) -> TemporalModel:
     """Load from a folder or a Hub repository, which takes `revision`, `token` and `subfolder`."""
     source = Source(str(location), **hub)
     config_path, weights_path = source.file(CONFIG), source.file(WEIGHTS)
-    with suppress(InputError):  # Asking for it is what counts. Format 1 has none.
+    # The Hub counts a download when this file is requested. Format 1 lacks it.
+    with suppress(InputError):
         source.file(LABEL)
     try:
         document = read_json(config_path, MAX_CONFIG_BYTES)

@@ -39,7 +39,8 @@ def _sticky(videos: list[Tensor], count: int, seconds: float, seed: int) -> Tens
         scores = nearness(points, means(points, labels.numpy())[0])
         if scores.shape[1] == 1:
             break
-        # In units of the usual lead of the best cluster, so that the scale of features drops out.
+        # Divide by the mean margin between the two nearest clusters, so that the vote does not
+        # depend on the scale of the features.
         evidence = 2 * scores / (-scores.topk(2).values.diff().mean()).clamp(min=1e-12)
         beliefs = evidence.softmax(1)
         for _ in range(5):
@@ -83,9 +84,10 @@ METHODS = ("auto", *_RIVALS)
 def find_steps(
     features: Features, num_steps: int | None = None, *, method: str = "auto", seed: int = 0
 ) -> list[Segment]:
-    """Cut a video into segments, each one of up to `num_steps` steps, which may come back.
+    """Cut a video into segments, each labelled with one of up to `num_steps` steps.
 
-    Without `num_steps`, it is chosen. Steps are numbered from 0 as they first appear.
+    Without `num_steps`, the number is estimated. Steps are numbered from 0 as they first appear,
+    and may recur.
     """
     return find_shared_steps([features], num_steps, method=method, seed=seed)[0]
 

@@ -1,8 +1,9 @@
 """The default way to find steps, in one video or several.
 
-A step is a mean feature. A labelling costs each node's squared distance from its step's mean, plus
-a penalty for each change of step. So a step comes back only where that is worth two changes.
-The cost has many local minima, and the search starts from three different guesses.
+This is k-means with a penalty for switching clusters. Each step has a mean feature. The cost of a
+labelling is each node's squared distance from its step's mean, plus a penalty for each change of
+step, so brief excursions to another step are not worth making. The cost has many local minima, so
+the search is run from three initial labellings.
 """
 
 from collections.abc import Sequence
@@ -20,21 +21,25 @@ from pov_prompts.temporal.clustering import SAMPLE, Cuts, means, nearness, sampl
 from pov_prompts.temporal.graph import smooth
 from pov_prompts.temporal.segments import viterbi_decode
 
-# What is briefer than a video's "grain" counts as noise. The grain is a share of the features'
-# half-life that grows with their jitter, and at least a share of the extractor's window.
+# The "grain" is the time scale below which changes count as noise. It is a share of the half-life
+# of the features' autocorrelation. That share rises through SHARES as their node-to-node noise
+# rises through JITTERS. The grain is also at least WINDOW_SHARE of the extractor's window.
 JITTERS, SHARES = (0.005, 0.03), (0.06, 0.6)
 WINDOW_SHARE = 0.5
-# When the number of steps is not given, each must lower the log of the cost by enough.
+# When the number of steps is estimated, each further step must lower the log of the cost by a
+# price. The search stops PATIENCE counts after the best so far.
 STEP_PRICE, LEAST_GAIN, MOST_CHOSEN = 2.2, 0.02, 40
 PATIENCE = 4
-# With several videos: time's share of the variance, and what steps gain by keeping to their time.
+# With several videos, a node's relative position in its video can be one more feature, which gets
+# TIME_SHARE of the variance. ORDER_WEIGHT favours labellings whose steps come at the same position
+# in every video.
 TIME_SHARE, ORDER_WEIGHT = 0.1, 0.02
 BLOCK = 3
 ROUNDS = 4
 
 
 def _half_life(videos: Sequence[Tensor]) -> float:
-    """The lag, in nodes, at which features are half as alike as neighbours are."""
+    """The lag, in nodes, at which the features' autocorrelation falls to half of that at lag 1."""
 
     def likeness(lag: int) -> float:
         return sum(float(x[lag:].flatten() @ x[:-lag].flatten()) for x in videos)
@@ -50,9 +55,10 @@ def _half_life(videos: Sequence[Tensor]) -> float:
 
 
 def _jitter(videos: Sequence[Tensor], variance: float) -> float:
-    """The variance from node to node in a typical direction of it, as a share of all variance.
+    """How noisy the features are from one node to the next, as a share of their total variance.
 
-    Noise that is spread over many channels averages out in a distance, and so counts for little.
+    It is the variance of the differences along their typical principal direction. Noise that is
+    spread over many channels averages out in a distance, and so counts for little.
     """
     every = sum(map(len, videos)) // SAMPLE + 1
     changes = torch.cat([x[1::every] - x[:-1:every] for x in videos])
@@ -63,18 +69,20 @@ def _jitter(videos: Sequence[Tensor], variance: float) -> float:
 
 
 def _blurred(x: Tensor, grain: float) -> Tensor:
-    """A node already reaches half a node to each side."""
+    """Blur over `grain` nodes, less the half node on each side that a node already averages."""
     return smooth(x, max(grain - 0.5, 0.01))
 
 
 @dataclass
 class StepModel:
-    """Build one with `of`. Nodes of all videos lie end to end.
+    """The cost of labellings of some videos, and the search for the cheapest.
+
+    Build one with `of`. The nodes of all the videos are concatenated.
 
     Attributes:
         sharp: Centred unit vectors, `[T, C]`.
         x: The same, blurred over the grain and scaled to a variance of 1.
-        lengths: Each video's nodes.
+        lengths: The number of nodes in each video.
         penalty: The cost of a change, which is the grain in nodes.
     """
 
@@ -86,11 +94,11 @@ class StepModel:
 
     @classmethod
     def of(cls, videos: Sequence[Tensor], window: float = 0.0) -> "StepModel":
-        """`videos` are `[T, C]`, and `window` is how many nodes' footage is behind each node."""
+        """`videos` are `[T, C]`. `window` is the length of the extractor's clips, in nodes."""
         lengths = [len(x) for x in videos]
         sharp = normalize(torch.cat(list(videos)), dim=1)
         for x in sharp.split(lengths):
-            x -= x.mean(0)  # Much of what sets a video apart is its camera, person and place.
+            x -= x.mean(0)  # A video's mean mostly reflects its camera, person and place.
         parts, variance = sharp.split(lengths), float(sharp.norm() ** 2 / len(sharp))
         half_life = _half_life(parts)
         share = float(np.interp(_jitter(parts, variance), JITTERS, SHARES))
@@ -100,7 +108,7 @@ class StepModel:
         return cls(sharp, x, lengths, grain, half_life)
 
     def fit(self, count: int, seed: int) -> NDArray:
-        """A step for each node. Where videos keep to one order, their timing is evidence too."""
+        """A step for each node. With several videos, relative time is also tried as a feature."""
         found = [self._search(count, seed)]
         if len(self.lengths) > 1:
             x = torch.cat([self.x * (1 - TIME_SHARE) ** 0.5, self._progress * TIME_SHARE**0.5], 1)
@@ -122,7 +130,11 @@ class StepModel:
         return self.cost(labels) * scatter**ORDER_WEIGHT
 
     def choose_count(self) -> int:
-        """An information criterion, which takes each half-life as one observation."""
+        """Choose the number of steps by an information criterion.
+
+        Neighbouring nodes are correlated, so the sample size is the number of half-lives, not of
+        nodes.
+        """
         price = max(STEP_PRICE * self.half_life / len(self.x), LEAST_GAIN)
         scores: list[float] = []
         for count in range(1, min(MOST_CHOSEN, len(self.x)) + 1):
@@ -138,7 +150,10 @@ class StepModel:
         return self._total(explained, labels)
 
     def _blurred_cost(self, labels: NDArray) -> float:
-        """With the labels blurred like the features, so that a transition earns no step."""
+        """The cost with the labels blurred like the features.
+
+        Otherwise the blurred transition between two steps would look like a step of its own.
+        """
         members = one_hot(torch.from_numpy(labels)).float().split(self.lengths)
         basis = torch.linalg.qr(torch.cat([_blurred(part, self.penalty) for part in members])).Q
         return self._total(float((basis.T @ self.x).square().sum()), labels)
@@ -151,7 +166,7 @@ class StepModel:
         return np.split(rows, np.cumsum(self.lengths)[:-1])
 
     def _refined(self, labels: NDArray) -> NDArray:
-        """Take turns at the steps' means and at Viterbi decoding, unless a step would be lost."""
+        """Alternate between updating the means and Viterbi decoding, unless a step would vanish."""
         for _ in range(ROUNDS):
             centres, labels = means(self.x, labels)
             evidence = self._split(nearness(self.x, centres).numpy())
@@ -162,7 +177,7 @@ class StepModel:
         return labels
 
     def _sharpened(self, labels: NDArray) -> NDArray:
-        """Move each change to where the unblurred features put it."""
+        """Move each boundary to the position that best fits the unblurred features."""
         centres, labels = means(self.sharp, labels)
         evidence = nearness(self.sharp, centres).numpy()
         for own, rows in zip(self._split(labels), self._split(evidence), strict=True):
@@ -176,15 +191,15 @@ class StepModel:
 
     @cached_property
     def _cuts(self) -> list[Cuts]:
-        places = int(SAMPLE / len(self.lengths) ** 0.5)  # Each takes memory for all pairs.
+        places = int(SAMPLE / len(self.lengths) ** 0.5)  # Memory grows with the square of this.
         return [Cuts(x, places) for x in self.x.split(self.lengths)]
 
     def _ordered(self, count: int) -> NDArray:
-        """The guess that every video does each step once, in the same order."""
+        """An initial labelling in which every video does each step once, in the same order."""
         return np.concatenate([cuts.into(count) for cuts in self._cuts])
 
     def _merged(self, count: int) -> NDArray:
-        """The guess that comes of joining brief blocks, cheapest first, until `count` are left."""
+        """An initial labelling: short blocks, merged by Ward's method into `count` groups."""
         blocks, joins = self._joins
         groups = np.arange(blocks[-1] + 1)
         for kept, gone in joins[: max(len(groups) - count, 0)]:
@@ -202,9 +217,10 @@ class StepModel:
 
 
 def ward_joins(centres: Tensor, sizes: NDArray, saved: NDArray) -> list[tuple[int, int]]:
-    """Ward's clustering, where joining two groups also earns what `saved: [N, N]` has between them.
+    """Ward's clustering, in which merging groups i and j costs `saved[i, j]` less.
 
-    Returns the joins in order, each as the group that is kept and the one that it takes in.
+    `saved: [N, N]` holds the change penalties that a merge would remove. Returns the merges in
+    order, each as the group that is kept and the one that it absorbs.
     """
     sizes, saved, rows = sizes.astype(float), saved.copy(), np.arange(len(sizes))
     added = torch.cdist(centres, centres).square().numpy() / (1 / sizes + 1 / sizes[:, None])
@@ -220,7 +236,8 @@ def ward_joins(centres: Tensor, sizes: NDArray, saved: NDArray) -> list[tuple[in
         added[gone] = added[:, gone] = np.inf
         saved[kept] = saved[:, kept] = saved[kept] + saved[gone]
         nearest[gone] = -1
-        # A pair that has become the cheapest is found from the row of `kept`.
+        # Only these rows need a new nearest group. Any other pair that has become the cheapest
+        # includes `kept`, and is found from its row.
         stale = np.r_[kept, np.flatnonzero((nearest == kept) | (nearest == gone))]
         nearest[stale] = (added[stale] - saved[stale]).argmin(1)
     return joins

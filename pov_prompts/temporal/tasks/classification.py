@@ -1,7 +1,7 @@
 """Classification tasks on nodes, spans, whole graphs, future nodes and edges.
 
-A task cuts samples from a labelled video, aligns a backbone's nodes into one row for each
-prediction, and owns a neck, a head and a loss.
+A task cuts training samples from a labelled video, and pools the backbone's nodes into one feature
+vector for each prediction (`align`). It owns a neck (an MLP on the nodes), a head and a loss.
 """
 
 import math
@@ -28,7 +28,7 @@ def _index(names: list[str], name: str) -> int:
 
 
 class Task(nn.Module):
-    """By default, one prediction for each node of the finest level."""
+    """The base of all tasks. By default, one prediction for each node of the finest level."""
 
     all_levels = False
     support_weight = 1.0
@@ -41,7 +41,7 @@ class Task(nn.Module):
 
     @property
     def sizes(self) -> list[int]:
-        """The classes in each label set. Their logits lie side by side on the last axis."""
+        """The number of classes in each label set. The sets' logits are concatenated."""
         return [len(names) for names in self.config.label_sets]
 
     def new_head(self) -> nn.Module:
@@ -124,7 +124,8 @@ class Boundary(Task):
         for before, node, after, action in zip(
             bounds, starts, bounds[2:], video.actions, strict=False
         ):
-            # A random window, so that its middle tells nothing, which holds no other start.
+            # Place the window at random, so that guessing its middle does not work, and trim it so
+            # that no other action starts in it.
             first = node - int(torch.randint(WINDOW, ()))
             first, stop = max(first, before + 1), min(first + WINDOW, after)
             if first <= node < stop and stop - first > 1:
@@ -158,21 +159,22 @@ class Activity(Task):
 
 
 def pauses(video: Video, node_seconds: float) -> list[tuple[int, int]]:
-    """Where to foresee from: each action but the first, and how many nodes end before it."""
+    """Where to anticipate from: each action's index but the first, and the nodes seen before it."""
     cuts = [min(before.end, after.start) for before, after in pairwise(video.actions)]
     counts = [int(cut / node_seconds + 1e-6) for cut in cuts]
     return [(index, count) for index, count in enumerate(counts, 1) if count]
 
 
 class History(Segmentation):
-    """The `next` task with scripts: it recognises what has happened, and they say what follows."""
+    """The `next` task with scripts: it segments the video so far, and `Scripts` continues it."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.scripts = Scripts(config.scripts, len(config.actions))
 
     def samples(self, x: Tensor, video: Video) -> list[Sample]:
-        # Whole videos mostly end in background, and a model that saw only those would expect it.
+        # Cut the video between two actions, as at prediction time. Whole videos mostly end in
+        # background, and a model trained only on those would predict it at every end.
         (whole,) = super().samples(x, video)
         if not (cuts := [n for _, n in pauses(video, self.config.node_seconds) if n < len(x)]):
             return [whole]
@@ -181,7 +183,10 @@ class History(Segmentation):
 
 
 class Next(Task):
-    """The `next` task with future nodes. The input is cut before any layer sees it."""
+    """The papers' `next` task, which classifies nodes that stand for future actions.
+
+    The input is cut off before the backbone, so nothing of the future leaks in.
+    """
 
     def new_head(self) -> nn.Module:
         classifier = self._classifier(self.config.width)
@@ -206,7 +211,10 @@ class Next(Task):
 
 
 class _FutureNodes(nn.Module):
-    """`[B, 1, C] -> [B, Z, C]`. Without an embedding for each, inner steps would all be equal."""
+    """Expands a video's feature into Z future nodes, `[B, 1, C] -> [B, Z, C]`.
+
+    Each has a learned embedding. Without those, all but the outermost would give equal outputs.
+    """
 
     def __init__(self, width: int, count: int) -> None:
         super().__init__()
@@ -244,7 +252,7 @@ class Order(Task):
 
 
 def paired(task: Task, x: Tensor, one: Segment, other: Segment) -> Sample:
-    """The openings of two spans, end to end, as the order task sees them."""
+    """A sample for the order task: the first nodes of two spans, concatenated."""
     clips = [x[task.between(x, s.start, s.end)][: WINDOW // 2] for s in (one, other)]
     seam, end = len(clips[0]), len(clips[0]) + len(clips[1])
     bounds = torch.tensor([[0, seam], [seam, end]]) * task.config.node_seconds

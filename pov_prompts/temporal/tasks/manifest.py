@@ -77,7 +77,7 @@ def read_videos(
 
 
 def _name(row: Row) -> str:
-    """Free text is no class: rows that have nothing else share one label."""
+    """The row's label. Rows that have only a `text` all share the label "narrated"."""
     return row.label or ("narrated" if row.extra.get("text") else "")
 
 

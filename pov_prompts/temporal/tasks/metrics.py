@@ -101,7 +101,7 @@ def mean_average_precision(
 
 
 def _claims(overlap: np.ndarray, threshold: float) -> np.ndarray:
-    """Which detections, taken in order, find a true segment that is still unclaimed."""
+    """Which detections are true positives. Taken in order, each may match one unmatched truth."""
     hits, free = np.zeros(len(overlap), dtype=bool), np.ones(overlap.shape[1], dtype=bool)
     for row in np.flatnonzero((overlap >= threshold).any(1)):
         best = (overlap[row] * free).argmax()

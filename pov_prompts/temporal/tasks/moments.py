@@ -28,7 +28,7 @@ def _level_of_nodes(levels: list[Nodes]) -> Tensor:
 
 
 class _Detector(nn.Module):
-    """Gives `[B, N, classes + 2]`: logits, then the seconds back to a start and on to an end."""
+    """Gives `[B, N, classes + 2]`: logits, then each node's seconds to the start and the end."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class _Detector(nn.Module):
     def forward(self, rows: Tensor, levels: list[Nodes]) -> Tensor:
         context = levels[0].with_x(rows[:, : levels[0].x.shape[1]]).mean()[:, None].expand_as(rows)
         level = _level_of_nodes(levels)
-        # The offset starts the ReLU where it has a gradient.
+        # Adding 1 makes the ReLU's input positive at initialisation, so gradients flow.
         extent = (self.extent(rows) + 1).relu() * (self.scales[level] * 2**level)[:, None]
         return torch.cat([self.classes(torch.cat([rows, context], 2)), extent], 2)
 
@@ -79,7 +79,7 @@ class Moments(Task):
         )  # Slow to import, and only training needs it.
 
         mask = torch.cat([nodes.mask for nodes in levels], 1)
-        # One empty span more, so that videos with no actions need no case of their own.
+        # Pad with an empty span, so that videos with no actions need no special case.
         spans = functional.pad(batch["spans"], (0, 0, 0, 1))
         positive, owner, extent = assign(levels, spans)
         classes = functional.pad(batch["targets"], (0, 1)).gather(1, owner).clamp(min=0)
@@ -93,9 +93,10 @@ class Moments(Task):
 
 
 def assign(levels: list[Nodes], spans: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Give each node the shortest of `spans: [B, Q, 2]` that holds it and suits its level.
+    """Give each node the shortest of `spans: [B, Q, 2]` that contains it and suits its level.
 
-    Returns whether it has one, `[B, N]`, which, and the seconds to its two ends, `[B, N, 2]`.
+    Returns a mask of the nodes that got one, `[B, N]`, the index of each node's span, `[B, N]`, and
+    the seconds from the node to its start and end, `[B, N, 2]`.
     """
     times, level = torch.cat([nodes.times for nodes in levels], 1), _level_of_nodes(levels)
     back, on = times[..., None] - spans[:, None, :, 0], spans[:, None, :, 1] - times[..., None]
@@ -137,7 +138,7 @@ def decode_moments(output: Tensor, levels: list[Nodes], end: float) -> list[Segm
 
 
 def soft_nms(rows: np.ndarray) -> list[list[float]]:
-    """Take rows of (start, end, score) best first; each lowers the rest by exp(-tIoU² / 2)."""
+    """Soft-NMS of (start, end, score) rows: each kept row scales the others by exp(-tIoU² / 2)."""
     kept: list[list[float]] = []
     while len(rows) and len(kept) < MAX_PER_VIDEO:
         best = rows[:, 2].argmax()

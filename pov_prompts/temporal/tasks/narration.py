@@ -1,4 +1,4 @@
-"""HiERO's training task: align nodes with narrations, and draw each functional thread together."""
+"""HiERO's contrastive losses: between nodes and narrations, and among the nodes of a thread."""
 
 import math
 
@@ -16,9 +16,10 @@ NEAR_SECONDS = 1.0
 
 
 def contrastive_loss(similarity: Tensor, positive: Tensor, counted: Tensor) -> Tensor:
-    """The mean of -log(positives' share of the counted) over anchors that have a positive.
+    """InfoNCE with several positives, averaged over the anchors that have one.
 
-    All are `[..., anchors, others]`. With no such anchor the loss is zero.
+    All arguments are `[..., anchors, others]`. `counted` marks the pairs in the denominator. With
+    no positives the loss is zero.
     """
     anchors = positive.any(-1)
     logits = similarity[anchors].float() / TEMPERATURE
@@ -27,7 +28,7 @@ def contrastive_loss(similarity: Tensor, positive: Tensor, counted: Tensor) -> T
 
 
 def thread_loss(nodes: Nodes, threads: Tensor) -> Tensor:
-    """Each node against the other nodes of its video. A node is not its own positive."""
+    """Contrast nodes within a video. A node's positives are the other nodes of its thread."""
     unit = normalize(nodes.filled(), dim=2)
     others = ~torch.eye(unit.shape[1], dtype=torch.bool, device=unit.device)
     counted = nodes.mask[..., None] & nodes.mask[:, None] & others
@@ -37,9 +38,10 @@ def thread_loss(nodes: Nodes, threads: Tensor) -> Tensor:
 
 
 def alignment_loss(video: Tensor, text: Tensor, positive: Tensor, sentences: Tensor) -> Tensor:
-    """Nodes `[N, C]` against narrations `[M, C]`, both ways, given `positive: [N, M]`.
+    """The symmetric contrastive loss of nodes `[N, C]` and narrations `[M, C]`.
 
-    `sentences: [M]` numbers the distinct sentences: a repeat of a positive is never a negative.
+    `positive: [N, M]` marks the matching pairs. `sentences: [M]` gives equal sentences the same id,
+    so that a repeat of a node's own sentence is not used as a negative.
     """
     rows, columns = positive.any(1), positive.any(0)
     positive, sentences = positive[rows][:, columns], sentences[columns]
@@ -52,7 +54,7 @@ def alignment_loss(video: Tensor, text: Tensor, positive: Tensor, sentences: Ten
 
 
 class Narration(Task):
-    """Puts nodes and sentence embeddings in one space. A narration's time is its centre."""
+    """Embeds nodes and sentences in one space. A narration is placed at its action's midpoint."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)

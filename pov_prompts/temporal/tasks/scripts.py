@@ -1,7 +1,8 @@
-"""Foreseeing actions from the order in which the training videos did them.
+"""Anticipating actions from the order in which the training videos did them.
 
-Each training video's list of actions is a script. A new video follows one, and now and then strays
-to another place where the same action was done. If it always strayed, it would be a Markov chain.
+A "script" is one training video's sequence of actions. A new video is modelled as following one
+script, and sometimes "straying": jumping to another occurrence of its current action, in any
+script. If it strayed at every action, this would be a first-order Markov chain.
 """
 
 from collections.abc import Sequence
@@ -12,15 +13,16 @@ from numpy.typing import NDArray
 
 STRAYING = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 HELD_OUT, HELD_OUT_ACTIONS = 20, 50
-MISTAKES = 0.1  # The chance that an action was missed; also that one was imagined, or misnamed.
+# The assumed rate of each kind of recognition error: missed, spurious and mislabelled actions.
+MISTAKES = 0.1
 DRAWS = 200
 
 
 class Scripts:
-    """A hidden Markov model whose states are the places in `scripts`, lists of action ids from 1.
+    """A hidden Markov model with a state for each position in `scripts` (action ids from 1).
 
-    Each script starts with a place whose action is 0, for a video in which nothing has happened.
-    A belief is a probability for each place of being the last that was done.
+    Each script gets a start state with action 0, for a video in which nothing has happened yet. A
+    "belief" is a distribution over the states, for the action that was done last.
     """
 
     def __init__(self, scripts: Sequence[Sequence[int]], num_actions: int) -> None:
@@ -31,7 +33,7 @@ class Scripts:
 
     @cached_property
     def straying(self) -> float:
-        """The chance of straying under which each script is best foreseen from the others."""
+        """The probability of straying that gives the best leave-one-script-out likelihood."""
         count = self.owners[-1]
         scores = np.zeros(len(STRAYING))
         for owner in range(1, count + 1, -(-count // HELD_OUT)):
@@ -59,7 +61,7 @@ class Scripts:
         return np.r_[0, moved[:-1]]
 
     def locate(self, seen: NDArray) -> NDArray:
-        """The belief after some recognised actions, `[N, actions + 1]`, each row a distribution."""
+        """The belief after observing `seen: [N, actions + 1]`, N actions' class probabilities."""
         belief = self._start(self.open)
         for chances in seen:
             once = self._advance(belief, self.straying, self.open)
@@ -71,7 +73,7 @@ class Scripts:
         return belief
 
     def draw(self, belief: NDArray, length: int, rng: np.random.Generator) -> NDArray:
-        """`[DRAWS, length]` futures, given that something is still to come."""
+        """Sample `[DRAWS, length]` future actions, assuming that the video has not ended."""
         belief = belief * np.where(self.open, 1, self.straying)
         places = rng.choice(len(belief), DRAWS, p=belief / belief.sum())
         targets = np.flatnonzero(self.open)
@@ -88,7 +90,7 @@ class Scripts:
 
 
 def representatives(futures: NDArray, count: int) -> NDArray:
-    """`count` of the `futures: [N, Z]`, each added to bring the rest nearest by edit distance."""
+    """Greedy k-medoids: the `count` of `futures: [N, Z]` nearest to the rest by edit distance."""
     distinct, weights = np.unique(futures, axis=0, return_counts=True)
     size, length = distinct.shape
     index = np.arange(length + 1)[:, None, None]

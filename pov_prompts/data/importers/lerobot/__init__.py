@@ -133,7 +133,7 @@ def _splits(splits: dict[str, str]) -> list[tuple[str, range]]:
 
 
 def _cameras(name: str, features: dict[str, Any], views: Collection[str]) -> dict[str, str]:
-    """The view for each video's key: its last words, unless two keys end alike."""
+    """Each video key's view name: the key without its prefix, unless two would then be equal."""
     keys = [key for key, feature in features.items() if feature["dtype"] == "video"]
     images = (k for k, feature in features.items() if feature["dtype"] == "image" or "images." in k)
     stills = [key for key in images if key not in keys]

@@ -105,7 +105,7 @@ def _format_2(data: DataSet, keys: Collection[str], fps: float) -> _Place:
 
 
 def _format_3(data: DataSet, keys: Collection[str]) -> _Place:
-    """Episodes are packed into files, which each camera starts at times of its own."""
+    """Episodes are concatenated into shared files, at different times for each camera."""
     video = cache(data.filler("video_path"))
     table = cache(data.filler("data_path")) if data.info.get("data_path") else None
 

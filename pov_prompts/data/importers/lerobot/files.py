@@ -36,7 +36,11 @@ class DataSet:
         self.info = read_json(self.info_path, MAX_CONFIG_BYTES)
 
     def filler(self, key: str) -> Callable[..., str]:
-        """`format` of a path in `info`, if it has only plain names. Others could reach further."""
+        """The `format` method of a path template in `info`.
+
+        Only plain placeholders are allowed, since `{a.b}` would let a data set read Python
+        attributes.
+        """
         template = self.info[key]
         if not isinstance(template, str) or "{" in _PLACEHOLDER.sub("", template):
             raise ValueError(f"{key!r} is {template!r}")

@@ -20,7 +20,7 @@ LANGUAGE = "language_persistent"
 """The column in which every frame repeats all of its episode's timed sentences."""
 
 MOST_NAMED_TABLES = 200
-"""To get more than this many from the Hub, all are asked for."""
+"""If more tables than this are needed from the Hub, all are downloaded by one pattern."""
 
 _KINDS = ("task", "subtask")
 
@@ -56,7 +56,10 @@ def read_steps(
             first += length
 
     def spoken(frames: _Frames) -> list[Step]:
-        """Each holds from the first frame at or after its time, which is only a float32."""
+        """Subtasks from timed sentences. Each starts at the first frame at or after its time.
+
+        The times are float32, so they may be slightly late.
+        """
         starts = [math.ceil(time * fps - 0.01) / fps for time, _ in frames.spoken]
         spans = zip(frames.spoken, starts, [*starts[1:], math.inf], strict=False)
         return [Step(label, start, end) for (_, label), start, end in spans]
@@ -73,7 +76,7 @@ def read_steps(
 def _find_frames(
     data: DataSet, episodes: Collection[Episode], subtasks: bool
 ) -> dict[int, _Frames]:
-    """Look where the list says, and failing that in every table, as LeRobot itself does."""
+    """Read each episode from the table that `meta/` names, or else search them all."""
     found: dict[int, _Frames] = defaultdict(_Frames)
     named = sorted({episode.table for episode in episodes if episode.table})
     done: set[Path] = set()
@@ -133,7 +136,7 @@ def _names_file(data: DataSet, kind: str) -> Path:
 
 
 def _names(data: DataSet, kind: str) -> dict[int, str]:
-    """The sentence for each index. pandas stores them under a name of its own if they have none."""
+    """The sentence for each index. pandas may have stored them in an unnamed index column."""
     if not (path := _names_file(data, kind)).exists():
         advice = " --no-subtasks asks only for tasks." * (kind == "subtask")
         raise InputError(f"{data.name} numbers its {kind}s, but lacks meta/{path.name}.{advice}")
