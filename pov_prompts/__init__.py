@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from pov_prompts.model.prompted import PromptedModel
     from pov_prompts.model.sharing import load_cameras
     from pov_prompts.model.wrap import wrap_with_view_prompts
+    from pov_prompts.training.appearance import CameraCheck, check_camera
+    from pov_prompts.training.calibration import set_threshold
     from pov_prompts.training.evaluation import Evaluation, evaluate
     from pov_prompts.training.frozen import train_frozen
     from pov_prompts.training.intervals import Gain, paired_gain
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adaptation",
     "Answer",
+    "CameraCheck",
     "Evaluation",
     "Gain",
     "Host",
@@ -43,6 +46,7 @@ __all__ = [
     "PromptedModel",
     "Stream",
     "adapt",
+    "check_camera",
     "cross_view_loss",
     "evaluate",
     "export_onnx",
@@ -54,6 +58,7 @@ __all__ = [
     "merge_adapters",
     "paired_gain",
     "register_host",
+    "set_threshold",
     "suggest_labels",
     "train_frozen",
     "view_tuning_loss",
@@ -61,6 +66,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "CameraCheck": "training.appearance",
+    "check_camera": "training.appearance",
+    "set_threshold": "training.calibration",
     "Evaluation": "training.evaluation",
     "evaluate": "training.evaluation",
     "Answer": "training.live",

@@ -18,9 +18,10 @@ from frozen import frozen
 from mvit import mvit
 from prompts import prompts
 from times import times
+from unknown import unknown
 from unlabelled import unlabelled
 
-TABLES = {f.__name__: f for f in (frozen, unlabelled, prompts, mvit, fine_tuned, times)}
+TABLES = {f.__name__: f for f in (frozen, unknown, unlabelled, prompts, mvit, fine_tuned, times)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -9,7 +9,7 @@ from filming import Scene, events_of
 
 from pov_prompts.data.manifest import Manifest
 from pov_prompts.runs.adapt import apply_plan, plan_adaptation
-from pov_prompts.runs.evaluate import predict
+from pov_prompts.runs.predict import predict
 from pov_prompts.runs.recordings import windows_of_recordings
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings

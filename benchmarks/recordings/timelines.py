@@ -11,7 +11,7 @@ from filming import Scene, events_of
 from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.sync.windows import spread
 from pov_prompts.runs import timeline
-from pov_prompts.runs.evaluate import predict
+from pov_prompts.runs.predict import predict
 from pov_prompts.runs.run import Run
 from pov_prompts.training.runtime import Runtime
 

@@ -19,7 +19,7 @@ from pov_prompts import load_backbone, wrap_with_view_prompts
 from pov_prompts.data import manifest
 from pov_prompts.data.dataset import ClipDataset
 from pov_prompts.kernels import machine
-from pov_prompts.runs.evaluate import predict
+from pov_prompts.runs.predict import predict
 from pov_prompts.runs.rows import label_ids, readable_rows
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import TrainSettings

@@ -12,10 +12,11 @@ from pov_prompts.adaptation.published import method_named
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.backbones.weights.install import count_classes
 from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.appearance import appearances, check_sample
 from pov_prompts.training.feed import Items
 from pov_prompts.training.items import group_numbers, inputs_of, label_tensor
 from pov_prompts.training.jitter import Jittered
-from pov_prompts.training.reading import runtime_for
+from pov_prompts.training.reading import Chosen, runtime_for
 from pov_prompts.training.stages import Stages, modes_kept
 from pov_prompts.training.tuning import Tuning
 
@@ -61,6 +62,10 @@ def adapt_footage(
         name, len(footage.clips), len(footage.paired()), labelled, list(footage.teachers)
     )
     with modes_kept(model):
+        for teacher in filter(appearances(model).__contains__, footage.teachers):
+            clips, places = footage.teachers[teacher]
+            check = check_sample(model, Chosen(clips, [*places.values()]), teacher, stages.runtime)
+            result.wrong_cameras += [] if check.ok else [str(check)]
         if is_new := name not in model.views:
             model.add_view(name)
         view = prompts[name]

@@ -17,10 +17,11 @@ from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.targets import effective_classes
 from pov_prompts.adaptation.unlabelled import self_trained
 from pov_prompts.hosts.opaque.host import MAX_FLAT_OUTPUTS
-from pov_prompts.method.corrections import Statistics
+from pov_prompts.method.familiarity import rejection_from
 from pov_prompts.method.view import View
 from pov_prompts.model.prompted import PromptedModel
-from pov_prompts.training.ridge import moments
+from pov_prompts.training.appearance import appearance_of
+from pov_prompts.training.reading import Chosen
 from pov_prompts.training.stages import Stages
 
 CONFIRMED = 0.6
@@ -49,7 +50,13 @@ class Adapting:
         model, footage = self.model, self.footage
         first, *rest = footage.parts(self.stages.tuning.seed)
         evidence = gather(model, footage, first, self.stages.runtime)
-        self.current = copy.deepcopy(model.view_prompts[footage.view])
+        view, own = model.view_prompts[footage.view], Chosen(footage.clips, first.tolist())
+        seen = appearance_of(
+            model, footage.view, own, evidence.raw.descriptors, self.stages.runtime
+        )
+        view.appearance = view.appearance or seen  # Footage that is refused replaces nothing.
+        self.current = copy.deepcopy(view)
+        self.current.appearance = seen or view.appearance
         self.result.read = model.host.head_sources
         # Sigmoid outputs are independent labels, so teachers' logits are matched as they are.
         is_one_of = bool(model.classes) and model.host.ending != "sigmoid"
@@ -87,7 +94,6 @@ class Adapting:
     def _aligned(self, evidence: Evidence, view: View) -> View:
         view = copy.deepcopy(view)
         view.head, view.alignment = None, align(self.model, evidence)
-        view.statistics = Statistics(*moments(evidence.raw.features))
         return view
 
     @torch.no_grad()
@@ -102,7 +108,7 @@ class Adapting:
         candidate, numbers = fit(check, base, outputs, numbers)
         if self.classify:
             memory.remember(candidate, evidence, self.current if base is self.current else None)
-        candidate.view.statistics = Statistics(*moments(evidence.raw.features))
+            candidate.view.rejection = rejection_from(candidate.held_out[check.checkable])
         return Proposal(candidate, base, numbers)
 
     def _closed_form(self, check: Check) -> tuple[Proposal | None, Proposal]:
@@ -151,6 +157,9 @@ class Adapting:
             and z_score((own - rival)[is_held], check.stretches[is_held]) > -1.5
             and bool((own - now)[is_held].sum() >= 0)
         )
+        if self.classify:  # Only the clips that the prompts have not fitted are like new ones.
+            unseen = proposal.candidate.held_out[is_held & check.checkable]
+            proposal.candidate.view.rejection = rejection_from(unseen)
         self.result.note_retrieval(before, after, is_kept)
         return proposal if is_kept else None
 

@@ -27,6 +27,7 @@ class Adaptation:
         replaced: Whether an earlier head gave way to a new one.
         missing_classes: Those that no label or teacher named. Weak teachers leave this empty.
         wrongly_paired: Whether the teachers' outputs were unrelated to these clips.
+        wrong_cameras: A sentence for each teacher whose footage does not look like its camera's.
         read: What the head reads.
     """
 
@@ -45,6 +46,7 @@ class Adaptation:
     replaced: bool = False
     missing_classes: list[str] = field(default_factory=list)
     wrongly_paired: bool = False
+    wrong_cameras: list[str] = field(default_factory=list)
     read: list[str] = field(default_factory=list)
 
     @property
@@ -78,7 +80,7 @@ class Adaptation:
         given = f"{self.view}: {self.clips:,} clips, {self.labelled:,} of them labelled"
         if self.teachers:
             given += f", and {self.paired:,} taught by {', '.join(self.teachers)}"
-        lines = [f"{given}."]
+        lines = [f"{given}.", *self.wrong_cameras]
         if self.wrongly_paired:
             lines.append(
                 "The teachers were not used, since their outputs fit these clips no better than "
@@ -100,7 +102,7 @@ class Adaptation:
                 "A held-out clip picks out the teachers' clip of the same moment {:.0%} of the "
                 "time, and {:.0%} with trained prompts.".format(*self.retrieval)
             )
-        head = f"a head of its own, which reads {listed(self.read).replace(chr(39), '')}"
+        head = f"a head of its own, which reads {', '.join(self.read)}"
         outcomes = {
             "start": f"The view is left as it was: {self.reason}.",
             "alignment": "The view's features are now aligned with the teachers'.",

@@ -12,8 +12,10 @@ Scores = Mapping[str, Any]
 
 _PARTS = {
     "statistics": "feature statistics",
+    "appearance": "a record of how its pictures look",
     "alignment": "a feature alignment",
     "head": "a linear head that corrects the output",
+    "rejection": "a threshold for unknown actions",
 }
 
 
@@ -69,6 +71,16 @@ def _owned(config: AdapterConfig, view: str) -> str:
     return ", ".join(owned + [_PARTS.get(p, p) for p in config.parts.get(view, ())]) or "nothing"
 
 
+def _mapped(config: AdapterConfig) -> list[str]:
+    """The added views that change the features which the classifier reads."""
+    return [
+        view
+        for view in config.views
+        if view not in config.sources
+        and (view in config.ranks or "alignment" in config.parts.get(view, ()))
+    ]
+
+
 def _contents(config: AdapterConfig) -> list[str]:
     if config.num_tokens:
         opening = (
@@ -84,6 +96,12 @@ def _contents(config: AdapterConfig) -> list[str]:
         kind = "source" if view in config.sources else "added"
         lines.append(f"| {_text(view)} | {kind} | {_owned(config, view)} |")
     lines.append("")
+    if mapped := _mapped(config):
+        cameras, sources = (", ".join(map(_text, names)) for names in (mapped, config.sources))
+        lines.append(
+            f"- It maps the features of {cameras} onto those of {sources}. That part knows no "
+            "classes, so `load_cameras` can put it under your own."
+        )
     if config.starter_rank:
         lines.append(f"- A warm start of rank {config.starter_rank}, for new bottleneck adapters")
     if config.lora:
@@ -96,7 +114,7 @@ def model_card(config: AdapterConfig, place: str, scores: Scores | None = None) 
     lines = ["---", "library_name: pov-prompts"]
     if not is_opaque:
         lines.append("pipeline_tag: video-classification")
-    is_tuned = any(config.tokens_moved.values())
+    is_tuned = any(config.tokens_moved.values()) or bool(config.ranks)
     lines.append(f"tags: [pov-prompts, {'prompt-tuning, ' * is_tuned}multi-view]")
     if base := _hub_base(config):
         lines += [f"base_model: {base}", "base_model_relation: adapter"]

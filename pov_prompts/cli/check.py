@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pov_prompts._utils.errors import printable
+from pov_prompts._utils.errors import listed, printable
+from pov_prompts.cli import options
 
 if TYPE_CHECKING:
     from pov_prompts.data.manifest import Manifest
@@ -16,6 +17,11 @@ def check(
     against: Annotated[
         Path | None, typer.Option(help="A test manifest, to check too and to search for leaks.")
     ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(help="A run, to check that each of its cameras' footage is that camera's."),
+    ] = None,
+    device: options.Device = "auto",
 ) -> None:
     """Summarise a manifest and list unusable or contradictory rows. Exits with 1 if there is one.
 
@@ -39,11 +45,28 @@ def check(
             typer.echo(f"Note on {against}: {sentence}")
         unmeant = describe_leaks([leak for leak in leaks if not leak.by_design])
         problems += [f"Leak in {against}: {sentence}" for sentence in unmeant]
+    if run and not problems:
+        problems += _wrong_cameras(run, manifests, device)
     if problems:
         count = f"{len(problems):,} problem{'s' * (len(problems) > 1)} found."
         typer.echo(printable("\n".join([*problems, count])), err=True)
         raise typer.Exit(1)
     typer.echo("No problems found.")
+
+
+def _wrong_cameras(source: str, manifests: list["Manifest"], device: str) -> list[str]:
+    from pov_prompts.runs.cameras import THOROUGH, wrong_cameras
+    from pov_prompts.runs.rows import respelled
+    from pov_prompts.training.appearance import appearances
+    from pov_prompts.training.runtime import Runtime
+
+    run = options.load_run(source)
+    rows = [row for manifest in manifests for row in respelled(manifest, run.model).rows]
+    if unknown := {row.view for row in rows}.difference(appearances(run.model)):
+        typer.echo(
+            printable(f"Not checked: {source} has no record of how {listed(sorted(unknown))} look.")
+        )
+    return wrong_cameras(run, rows, Runtime(device=device), most=THOROUGH)
 
 
 def print_summary(manifest: "Manifest") -> None:

@@ -48,5 +48,7 @@ def evaluate(
     scores = evaluate(
         loaded, rows, runtime, against=other, group_by=group_by, skip_bad=skip_bad, window=window
     ).scores
+    for problem in scores["wrong_cameras"] if as_json else ():  # The table has them in its notes.
+        runtime.say(problem)
     if runtime.rank == 0:
         (print_json if as_json else print_scores)(scores)

@@ -32,7 +32,7 @@ Timeline = Annotated[bool, Option("--timeline", help="Say what happens when, in 
 Idle = Annotated[
     bool,
     Option(
-        help="In a timeline, label still stretches '(idle)', and not with an action.",
+        help="In a timeline, mark still stretches and unknown actions, and give them no class.",
         rich_help_panel=PANEL,
     ),
 ]
@@ -69,7 +69,7 @@ def predict(
     from pov_prompts.data.manifest import Manifest, Row, read_manifest
     from pov_prompts.report.tables import print_predictions
     from pov_prompts.report.timeline import check_outputs, print_timelines, write_timeline
-    from pov_prompts.runs.evaluate import predict, write_predictions
+    from pov_prompts.runs.predict import predict, write_predictions
     from pov_prompts.runs.rows import readable_rows, respelled
     from pov_prompts.runs.timeline import fused_timeline, predict_timelines
     from pov_prompts.training.runtime import Runtime

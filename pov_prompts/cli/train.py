@@ -18,6 +18,13 @@ def train(
     test: Annotated[
         Path | None, typer.Option(help="Score the finished run on this manifest.")
     ] = None,
+    val: Annotated[
+        Path | None,
+        typer.Option(
+            help="Held-out clips of known actions, to set each camera's threshold for 'none of "
+            "these'. The default recipe needs none."
+        ),
+    ] = None,
     overwrite: options.Overwrite = False,
     tracker: options.Tracker = None,
     device: options.Device = "auto",
@@ -33,8 +40,9 @@ def train(
     from pov_prompts.report.tables import print_scores
     from pov_prompts.runs.evaluate import evaluate
     from pov_prompts.runs.rows import labelled, readable_rows
-    from pov_prompts.runs.train import source_rows, train
+    from pov_prompts.runs.train import source_rows, threshold_rows, train
     from pov_prompts.runs.workspace import job_in
+    from pov_prompts.training.calibration import set_threshold
 
     with job_in(out, overwrite, precision, workers, tracker, device) as job:
         source = source_rows(read_manifest(manifest), settings)
@@ -42,6 +50,7 @@ def train(
         held_out = read_manifest(test) if test else None
         if held_out:
             readable_rows(labelled(held_out))
+        known = threshold_rows(read_manifest(val), source) if val else {}
         run = train(
             source,
             settings,
@@ -49,6 +58,8 @@ def train(
             job.checkpoints(settings.job(), source.rows, settings.backbone_name),
             cache,
         )
+        for view, rows in known.items():
+            set_threshold(run.model, run.inputs(rows), view, precision=job.runtime.precision)
         run.settings["train"][MADE_WITH] = made_with
         if held_out:
             run.metrics["scores"] = evaluate(run, held_out, job.runtime).scores

@@ -70,7 +70,9 @@ def watch(
     out: Out = None,
     overwrite: options.Overwrite = False,
     window: Window = None,
-    idle: Annotated[bool, Option(help="Give no label while nothing moves.")] = True,
+    idle: Annotated[
+        bool, Option(help="Give no label while nothing moves, or to an unknown action.")
+    ] = True,
     kind: Format = None,
     fps: Annotated[float | None, Option(help="The rate of frames that have no timestamps.")] = None,
     device: options.Device = "auto",
@@ -118,7 +120,7 @@ def watch(
                 videos[name].add(frame, answer)
             if answer and as_json:
                 line = {"time": round(answer.time, 3), "label": answer.label}
-                line |= {"probability": round(answer.probability, 4), "view": name}
+                line |= {"probability": round(answer.probability, 4), "view": streams[name].view}
                 echo(json.dumps(line))
             elif answer and shown.get(name, "") != answer.label:
                 shown[name] = answer.label

@@ -2,7 +2,8 @@
 
 To add a tensor to a part, name it in `SHAPES`. To add a part, subclass `Part` and list it in
 `PARTS`. Saving, loading, validation and merging follow from those two tables.
-Axes: `B` clips, `D` features, `F` values of a descriptor, `K` outputs.
+Axes: `B` clips, `D` features, `F` values of a descriptor, `A` values of its appearance,
+`K` outputs.
 """
 
 from collections.abc import Mapping
@@ -47,7 +48,7 @@ class Part(nn.Module):
         """Raise unless this part fits a model whose axes have these sizes."""
         for axis, size in sizes.items():
             if self.sizes.get(axis, size) != size:
-                what = {"D": "features", "F": "descriptor values", "K": "outputs"}[axis]
+                what = {"D": "features", "K": "outputs"}.get(axis, "descriptor values")
                 raise InputError(
                     f"This view's {type(self).__name__} is for {self.sizes[axis]} {what}, but the "
                     f"model gives {size}."
@@ -60,6 +61,31 @@ class Statistics(Part):
     SHAPES: ClassVar = {"mean": "D", "deviation": "D"}
     mean: Tensor
     deviation: Tensor
+
+
+class Appearance(Part):
+    """A Gaussian over what a camera's pictures look like, to recognise the camera by.
+
+    Attributes:
+        components: `[C, A]`, the main principal components, each times its standard deviation.
+    """
+
+    SHAPES: ClassVar = {"mean": "A", "deviation": "A", "components": "CA"}
+    mean: Tensor
+    deviation: Tensor
+    components: Tensor
+
+    def deviation_along(self, direction: Tensor) -> Tensor:
+        """The standard deviation of `looks @ direction`."""
+        rest = (self.deviation.square() - self.components.square().sum(0)).clamp_min(0)
+        return ((self.components @ direction).square().sum() + direction.square() @ rest).sqrt()
+
+
+class Rejection(Part):
+    """A clip whose `familiarity` is below the threshold is answered with "none of these"."""
+
+    SHAPES: ClassVar = {"threshold": ""}
+    threshold: Tensor
 
 
 class Alignment(Part):
@@ -116,8 +142,10 @@ class ViewHead(Part):
 
 PARTS: Mapping[str, type[Part]] = {
     "statistics": Statistics,
+    "appearance": Appearance,
     "alignment": Alignment,
     "head": ViewHead,
+    "rejection": Rejection,
 }
 """By the name of the view's attribute that holds each."""
 

@@ -8,7 +8,16 @@ from torch import Tensor, nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.method.bottlenecks import Bottleneck
-from pov_prompts.method.corrections import PARTS, Alignment, Part, Statistics, ViewHead, add_rows
+from pov_prompts.method.corrections import (
+    PARTS,
+    Alignment,
+    Appearance,
+    Part,
+    Rejection,
+    Statistics,
+    ViewHead,
+    add_rows,
+)
 from pov_prompts.method.idle import drop_zero_gradients
 
 START_VALUES = 16
@@ -17,7 +26,7 @@ START_VALUES = 16
 class View(nn.Module):
     """Assign a part, or None, to change it. It moves to the view's device.
 
-    Only the head depends on the classes.
+    Only the head and the rejection threshold depend on the classes.
 
     Attributes:
         tokens: For each layer that gets new prompts, by its index as text, `[P, D]`.
@@ -26,8 +35,10 @@ class View(nn.Module):
 
     bottleneck: Bottleneck | None
     statistics: Statistics | None
+    appearance: Appearance | None
     alignment: Alignment | None
     head: ViewHead | None
+    rejection: Rejection | None
     start: Tensor
 
     def __init__(self, tokens: Mapping[str, Tensor]) -> None:

@@ -200,6 +200,11 @@ class PromptedModel(ModelParts):
         views = self.view_prompts.among(ids) if self._prompts_on() else {}
         return {index: view for index, view in views.items() if view.corrects}
 
+    def refuses(self, familiarity: Tensor, view: str | None) -> Tensor:
+        """Which of these scores mean "none of these". A view with no threshold refuses none."""
+        rejection = None if view is None else self.view_prompts.get(view).rejection
+        return familiarity < (-torch.inf if rejection is None else rejection.threshold.item())
+
     def features_and_logits(self, clips: Any, view: ViewChoice = None) -> tuple[Tensor, Tensor]:
         return self.read(clips, view)[:2]
 

@@ -34,7 +34,8 @@ def take_cameras(
             alignment.check(D=width)
     for name in names:
         view = copy.deepcopy(theirs[name])
-        view.head = view.head if with_heads else None
+        if not with_heads:
+            view.head = view.rejection = None
         model.add_view(name)
         ours[name] = view
 

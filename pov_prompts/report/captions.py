@@ -13,6 +13,7 @@ from pov_prompts._utils.extras import naming_extras
 from pov_prompts._utils.files import new_file, refuse_existing
 from pov_prompts.data.video.live import VideoWriter
 from pov_prompts.data.video.timing import Frame
+from pov_prompts.report.tables import NONE_OF_THESE
 from pov_prompts.training.live import Answer
 
 with naming_extras():
@@ -23,7 +24,7 @@ SUFFIXES = (".mp4", ".mkv", ".mov")
 
 def caption(answer: Answer) -> str:
     if answer.label is None:
-        return "(none of these)"
+        return NONE_OF_THESE
     return f"{printable(answer.label)} {answer.probability:.0%}"
 
 

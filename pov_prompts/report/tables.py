@@ -11,6 +11,7 @@ from rich.table import Column, Table
 
 from pov_prompts._utils.errors import printable
 
+NONE_OF_THESE = "(none of these)"
 SYNTHETIC = "These clips are synthetic. The scores say nothing about real footage."
 
 
@@ -128,6 +129,7 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
         notes.append(f"The run has no class for {', '.join(unknown)}; those clips count as wrong.")
     if not scores["checked_for_leaks"]:
         notes.append("This run has no record of its training clips, so leaks cannot be found.")
+    notes += scores.get("wrong_cameras", ())
     return notes + [f"Leak: {leak}" for leak in scores["leaks"]] + [SYNTHETIC] * scores["synthetic"]
 
 
@@ -181,5 +183,8 @@ def print_predictions(results: Iterable[Mapping[str, Any]]) -> None:
         times = "".join(f", {key} {result[key]:g} s" for key in ("start", "end") if key in result)
         prompt = "joint prompt" if result["view"] is None else f"view {result['view']}"
         lines = [f"{result['video']} ({prompt}{times})"]
+        lines += ["  This is probably none of the run's classes. The nearest are:"] * result[
+            "none_of_these"
+        ]
         lines += [f"  {one['probability']:6.1%}  {one['label']}" for one in result["predictions"]]
         console.print(printable("\n".join(lines)), soft_wrap=True)

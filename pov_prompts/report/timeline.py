@@ -13,7 +13,7 @@ from typing import Any
 
 from pov_prompts._utils.errors import InputError, listed, printable
 from pov_prompts._utils.files import new_files, refuse_existing
-from pov_prompts.report.tables import print_table
+from pov_prompts.report.tables import NONE_OF_THESE, print_table
 
 Rows = Sequence[Mapping[str, Any]]
 MAX_LANES = 40
@@ -28,7 +28,7 @@ def clock(seconds: float) -> str:
 def _title(row: Mapping[str, Any]) -> str:
     """On one line, with no control characters."""
     title = row["label"] if "label" in row else f"Step {row['step']}"
-    return printable(" ".join(title.split()))
+    return NONE_OF_THESE if title is None else printable(" ".join(title.split()))
 
 
 def print_rows(title: str, rows: Rows) -> None:
@@ -82,7 +82,10 @@ def _csv(path: Path, rows: Rows) -> None:
     from pov_prompts.data.table import write_table
 
     header = list(rows[0]) if rows else ["start", "end", "label"]
-    write_table(path, [header, *(map(str, row.values()) for row in rounded(rows))])
+    write_table(
+        path,
+        [header, *(["" if c is None else str(c) for c in row.values()] for row in rounded(rows))],
+    )
 
 
 def _vtt(path: Path, rows: Rows) -> None:

@@ -1,9 +1,7 @@
-"""Scoring a run on a manifest, and labelling new clips."""
+"""Scoring a run on a manifest."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,18 +9,16 @@ from torch import Tensor
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.leaks import describe_leaks, find_leaks
-from pov_prompts.data.manifest import Manifest, Row, write_manifest
+from pov_prompts.data.manifest import Manifest, Row
 from pov_prompts.data.splits import column_values
-from pov_prompts.data.sync.windows import spread
 from pov_prompts.runs import credit
-from pov_prompts.runs.recordings import long_spans, window_seconds
+from pov_prompts.runs.cameras import wrong_cameras
+from pov_prompts.runs.predict import infer_rows
 from pov_prompts.runs.rows import labelled, readable_rows, respelled, speller
 from pov_prompts.runs.run import Run
-from pov_prompts.training.inference import Outputs, infer
+from pov_prompts.training.inference import Outputs
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import Predictions, score
-
-_PREDICTED = re.compile(r"(prediction|probability)(_\d+)?")
 
 
 @dataclass
@@ -39,34 +35,6 @@ class ScoredRows:
     scores: dict[str, Any]
 
 
-def _infer_rows(
-    run: Run,
-    rows: Sequence[Row],
-    views: Sequence[str | None],
-    runtime: Runtime,
-    window: float | None,
-    **options: bool,
-) -> Outputs:
-    """Like `infer`, but a long row gets the mean over windows that cover all of it."""
-    if not (spans := long_spans(run, rows, window)):
-        return infer(run.model, run.clips(rows, cache_bytes=0), views, runtime, **options)
-    window, pieces, owners = window_seconds(run, window), [], []
-    for index, row in enumerate(rows):
-        cut = spread(*spans[index], window, window) if index in spans else [(row.start, row.end)]
-        pieces += [replace(row, start=start, end=end) for start, end in cut]
-        owners += [index] * len(cut)
-    clips = run.clips(pieces, cache_bytes=0)
-    found = infer(run.model, clips, [views[index] for index in owners], runtime, **options)
-    read, places, counts = torch.tensor(owners)[found.indices].unique(True, True, True)
-
-    def mean(table: Tensor) -> Tensor:
-        sums = table.new_zeros(len(read), table.shape[1]).index_add_(0, places, table)
-        return sums / counts[:, None]
-
-    unprompted = None if found.unprompted is None else mean(found.unprompted)
-    return Outputs(read, mean(found.features), mean(found.probabilities), unprompted)
-
-
 def _baselines(
     run: Run, rows: Sequence[Row], outputs: Outputs, runtime: Runtime, window: float | None
 ) -> tuple[Tensor, Tensor]:
@@ -79,7 +47,7 @@ def _baselines(
     owners.difference_update(run.model.view_prompts.sources)
     if places := [index for index, view in enumerate(views) if view in owners]:
         again = [rows[index] for index in places]
-        joint[places] = _infer_rows(run, again, [None] * len(again), runtime, window).probabilities
+        joint[places] = infer_rows(run, again, [None] * len(again), runtime, window).probabilities
     alone = joint if outputs.unprompted is None else outputs.unprompted
     kinds = {view: credit.baseline_of(run, view) for view in set(views)}
     is_alone = torch.tensor([kinds[view] == credit.BACKBONE_ALONE for view in views])
@@ -94,7 +62,7 @@ def _other_run(other: Run, scored: Manifest, runtime: Runtime, window: float | N
         raise InputError(
             f"{scored.path} has no clip of the other run's classes, {listed(other.classes)}."
         )
-    outputs = _infer_rows(other, rows, other.views_of(rows), runtime, window)
+    outputs = infer_rows(other, rows, other.views_of(rows), runtime, window)
     return Predictions(outputs.probabilities, classes)
 
 
@@ -127,7 +95,7 @@ def evaluate(
         )
     # With no tokens, the backbone alone is the joint prompt, and needs no pass of its own.
     has_tokens = bool(model.view_prompts.num_tokens) and model._prompts_on()
-    outputs = _infer_rows(
+    outputs = infer_rows(
         run, rows, run.views_of(rows), runtime, window, unprompted=has_tokens, skip_bad=skip_bad
     )
     rows = [rows[index] for index in outputs.indices.tolist()]
@@ -157,57 +125,8 @@ def evaluate(
         "unknown_labels": unknown,
         "backbone_adapted": credit.backbone_changed(run),
         "leaks": leaks,
+        "wrong_cameras": wrong_cameras(run, rows, runtime),
         "checked_for_leaks": all("train" in one.settings for one in (run, against or run)),
         "synthetic": any(row.extra.get("synthetic", "").lower() == "yes" for row in rows),
     }
     return ScoredRows(rows, outputs, before, scores)
-
-
-def predict(
-    run: Run,
-    rows: Sequence[Row],
-    runtime: Runtime,
-    *,
-    view: str | None = None,
-    top: int = 5,
-    window: float | None = None,
-) -> list[dict[str, Any]]:
-    """The likeliest labels for each row, best first. `view` overrides the rows' own.
-
-    A row far longer than the run's training clips, or longer than `window` seconds if that is
-    given, gets the mean over windows that cover all of it.
-    """
-    views = run.views_of(rows) if view is None else [view] * len(rows)
-    classes, carried = run.classes, ("start", "end", "event", "recording", "label")
-    probabilities = _infer_rows(run, rows, views, runtime, window).probabilities
-    best = probabilities.topk(min(top, len(classes)))
-    return [
-        {
-            "video": str(row.video),
-            **{name: cell for name in carried if (cell := getattr(row, name)) is not None},
-            "view": used,
-            "predictions": [
-                {"label": classes[index], "probability": probability}
-                for index, probability in zip(indices, shares, strict=True)
-            ],
-        }
-        for row, used, indices, shares in zip(
-            rows, views, best.indices.tolist(), best.values.tolist(), strict=True
-        )
-    ]
-
-
-def write_predictions(
-    path: Path, rows: Sequence[Row], results: Sequence[dict[str, Any]], *, overwrite: bool = False
-) -> None:
-    """Write the rows as a manifest, with `predict`'s results for them in more columns."""
-    extended = []
-    for row, result in zip(rows, results, strict=True):
-        cells = {name: cell for name, cell in row.extra.items() if not _PREDICTED.fullmatch(name)}
-        for rank, guess in enumerate(result["predictions"], 1):
-            suffix = f"_{rank}" * (rank > 1)
-            cells[f"prediction{suffix}"] = guess["label"]
-            cells[f"probability{suffix}"] = f"{guess['probability']:.6f}"
-        extended.append(replace(row, view=row.view or result["view"] or "", extra=cells))
-    columns = ("view", "label", "start", "end", "event")
-    write_manifest(path, extended, columns=columns, overwrite=overwrite)

@@ -9,7 +9,8 @@ from pov_prompts._utils.files import PathLike
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.data.manifest import Row, read_manifest
 from pov_prompts.runs.adapt import apply_plan, plan_adaptation
-from pov_prompts.runs.evaluate import evaluate, predict
+from pov_prompts.runs.evaluate import evaluate
+from pov_prompts.runs.predict import predict
 from pov_prompts.runs.recordings import windows_of_recordings
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings, TrainSettings

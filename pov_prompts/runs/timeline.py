@@ -13,6 +13,7 @@ from pov_prompts.data.sync.overlapping import OverlappingClips, Window, aligned_
 from pov_prompts.data.sync.takes import SyncedVideo, take_of_rows, take_of_videos
 from pov_prompts.data.sync.windows import active_spans, row_of, shots
 from pov_prompts.data.video.still import is_still
+from pov_prompts.runs.cameras import views_for
 from pov_prompts.runs.recordings import window_seconds
 from pov_prompts.runs.rows import speller
 from pov_prompts.runs.run import Run
@@ -34,6 +35,9 @@ SHARPNESS = 4
 STEP = 1 / 12
 """The timeline's resolution, and the evidence that a change of label costs, in training clips."""
 
+KNOWN = 0.5
+"""A segment keeps its label if windows that pass the view's threshold cover this share of it."""
+
 
 def predict_timelines(
     run: Run,
@@ -49,7 +53,8 @@ def predict_timelines(
     Args:
         view: Overrides the rows' own views.
         window: The seconds that an action usually lasts; by default, as in the run's training.
-        idle: Label stretches with next to no motion `IDLE`. Otherwise the model names them too.
+        idle: Label stretches with almost no motion `IDLE`, and give unknown actions the label
+            None. Otherwise every segment gets one of the classes.
 
     Returns:
         For each, its `video`, the `views` used (None is the joint prompt), and `segments` with
@@ -98,7 +103,7 @@ def _timeline(
     idle: bool,
 ) -> dict[str, Any]:
     main, rows = take[0], [camera.row for camera in take]
-    views = run.views_of(rows) if view is None else [view] * len(rows)
+    views = views_for(run, rows, runtime, view)
     parts = [shots([camera], window, skip_idle=idle) for camera in take]
     grid = np.append(np.arange(main.start, main.end, STEP * window), main.end)
     marks = [grid, *(np.ravel(spans) for spans in parts)]
@@ -107,7 +112,7 @@ def _timeline(
 
     # The last column is for idle stretches.
     votes = np.zeros((len(middles), len(run.classes) + 1), np.float32)
-    moving = np.full(len(middles), not idle)
+    moving, known = np.full((2, len(middles)), not idle)
     scales = (1,) if run.preprocessing.rate else SCALES  # Other lengths would change that rate.
     lengths = [scale * window for scale in scales]
     for camera, used, stretches in zip(take, views, parts, strict=True):
@@ -124,7 +129,9 @@ def _timeline(
             windows = [one for n, one in enumerate(windows) if not is_still(clips[n]["clip"])]
             active = [(max(a, c), min(b, d)) for a, b in active for _, (c, d) in windows]
         if windows:
-            votes[:, :-1] += _votes(run, camera, used, windows, middles, runtime)
+            own, is_known = _votes(run, camera, used, windows, middles, runtime)
+            votes[:, :-1] += own
+            known |= is_known
         for span in active:
             moving[slice(*middles.searchsorted(span))] = True
     votes[~moving, -1] = 1
@@ -134,11 +141,14 @@ def _timeline(
     segments = []
     for first, last, label, _ in runs(labels):
         cells = slice(int(first), int(last))
+        is_known = (
+            label == len(run.classes) or np.average(known[cells], None, widths[cells]) >= KNOWN
+        )
         segments.append(
             {
                 "start": float(edges[cells.start]),
                 "end": float(edges[cells.stop]),
-                "label": names[label],
+                "label": names[label] if is_known else None,
                 "probability": round(
                     float(np.average(shares[cells, label], None, widths[cells])), 3
                 ),
@@ -159,12 +169,20 @@ def _votes(
     windows: Sequence[Window],
     times: np.ndarray,
     runtime: Runtime,
-) -> np.ndarray:
-    """`[T, K]`: at each time, the mean weighted probabilities of the windows that cover it."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each time, the mean weighted probabilities `[T, K]` of the windows that cover it.
+
+    Also gives `[T]`: whether any of those windows passes the view's threshold for known actions.
+    """
     clips, spans = _clips(run, camera, windows), [window.covered for window in windows]
-    probabilities = infer(run.model, clips, [view] * len(clips), runtime).probabilities.numpy()
+    found = infer(run.model, clips, [view] * len(clips), runtime)
+    passes = (~run.model.refuses(found.familiarity, view)).tolist()
     votes, counts = np.zeros((len(times), len(run.classes)), np.float32), np.zeros((len(times), 1))
-    for (first, last), shares in zip(times.searchsorted(spans), probabilities, strict=True):
+    known, places = np.zeros(len(times), bool), times.searchsorted(spans)
+    for (first, last), shares, passed in zip(
+        places, found.probabilities.numpy(), passes, strict=True
+    ):
+        known[first:last] |= passed
         votes[first:last] += shares * shares.max() ** SHARPNESS
         counts[first:last] += 1
-    return votes / counts.clip(min=1)
+    return votes / counts.clip(min=1), known

@@ -17,10 +17,11 @@ from pov_prompts.backbones.catalogue import TINY
 from pov_prompts.backbones.origin import origin_of
 from pov_prompts.backbones.weights.install import new_classifier
 from pov_prompts.data.leaks import footprint
-from pov_prompts.data.manifest import Manifest, Row
+from pov_prompts.data.manifest import Manifest, Row, name_key
 from pov_prompts.data.video.opening import median_seconds, open_row
 from pov_prompts.hosts import host_of
 from pov_prompts.hosts.framewise import Framewise
+from pov_prompts.method.familiarity import FEWEST_CLIPS
 from pov_prompts.method.masking import MaskPrompts
 from pov_prompts.model.backbone import load_backbone
 from pov_prompts.model.base import holds_adapter
@@ -41,7 +42,7 @@ from pov_prompts.runs.run import Run, read_record
 from pov_prompts.runs.settings import TrainSettings, split_names
 from pov_prompts.runs.warm_start import BUDGET as WARM_START
 from pov_prompts.runs.warm_start import learn_warm_start
-from pov_prompts.training.cameras import record_statistics
+from pov_prompts.training.cameras import record_sources
 from pov_prompts.training.frozen import Examples, learn_frozen
 from pov_prompts.training.items import group_numbers
 from pov_prompts.training.objectives import LearnActions, LearnViews
@@ -68,6 +69,18 @@ def source_rows(manifest: Manifest, settings: TrainSettings) -> Manifest:
         for view in chosen.views:
             labelled(chosen.select(view))
     return Manifest(manifest.path, readable_rows(source))
+
+
+def threshold_rows(held_out: Manifest, source: Manifest) -> dict[str, list[Row]]:
+    """Each source camera's held-out rows, but for those labelled with other classes."""
+    view_of, classes = speller(source.views), {name_key(str(row.label)) for row in source.rows}
+    rows = [r for r in readable_rows(held_out) if not r.label or name_key(r.label) in classes]
+    found = {view: [row for row in rows if view_of(row.view) == view] for view in source.views}
+    if few := [view for view, own in found.items() if len(own) < FEWEST_CLIPS]:
+        raise InputError(
+            f"{held_out.path} needs {FEWEST_CLIPS} clips of known actions from {listed(few)}."
+        )
+    return found
 
 
 def _class_parts(rows: Sequence[Row], classes: Sequence[str]) -> list[list[str]] | None:
@@ -258,7 +271,7 @@ def learn(
         part = random_parts(len(rows), settings.seed)[0].tolist()
         own = [views[index] for index in part]
         plain = Chosen(run.inputs(rows, cache_bytes=0), part)
-        record_statistics(model, read(model, plain, own, runtime, raw=True).features, own)
+        record_sources(model, plain, own, read(model, plain, own, runtime, raw=True), runtime)
     if warms:
         learn_warm_start(run, rows, settings, later)
 

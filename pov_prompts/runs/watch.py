@@ -1,22 +1,32 @@
 """Labelling cameras as they film, without falling behind them."""
 
 import heapq
+import math
 import threading
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import Queue
 from time import monotonic
 from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.progress import say
 from pov_prompts.data.video.live import Source
 from pov_prompts.data.video.timing import Frame
+from pov_prompts.training.appearance import CameraCheck, appearances, read_looks
 from pov_prompts.training.live import Answer, Stream
+from pov_prompts.training.reading import Chosen
 
 LATE = 0.25
 """A live frame that is this many seconds late is dropped, if a newer one is waiting."""
+
+CHECK_EVERY = 10.0
+"""The seconds between checks that a source is still the camera that it is said to be."""
 
 _WAITING = 4  # Decoded frames, for each camera.
 
@@ -50,6 +60,34 @@ class _Pace:
         return offset - self.offset > LATE
 
 
+@dataclass
+class _Guard:
+    """Looks at a stream's window now and then, to see which camera it is from."""
+
+    stream: Stream
+    name: str
+    due: float = -math.inf
+    said: str = ""
+    looks: deque[Tensor] = field(default_factory=lambda: deque(maxlen=3))
+
+    def checked(self, answer: Answer) -> Answer:
+        """The answer, under the view that it looks like if the stream had none."""
+        stream, model = self.stream, self.stream.model
+        if answer.time < self.due or not appearances(model):
+            return answer
+        assert model.preprocessing is not None
+        self.due, clip = answer.time + CHECK_EVERY, model.preprocessing(answer.clip[None])
+        self.looks.append(read_looks(model, Chosen(clip, [0]), stream.runtime))
+        check = CameraCheck.of(model, torch.cat(list(self.looks)), stream.view)
+        if stream.view is None and check.looks_like:
+            say(f"{self.name} looks like the camera {check.looks_like!r}, so its view is used.")
+            return stream.switch_to(check.looks_like, answer)
+        if not check.ok and str(check) != self.said:
+            say(f"{self.name}, at {answer.time:.0f} s: {check}")
+        self.said = str(check)
+        return answer
+
+
 _Arrival = tuple[str | None, Frame, bool]
 """A camera, its frame, and whether that is late."""
 
@@ -66,11 +104,13 @@ def watch(
     errors: list[Exception] = []
     is_live = any(source.is_live for source in sources.values())
     unanswered = set(sources)
+    guards = {camera: _Guard(streams[camera], source.name) for camera, source in sources.items()}
     with closing((_as_they_come if is_live else _in_order)(sources, errors)) as arrivals:
         for camera, frame, late in arrivals:
             answer = streams[camera].push(frame.pixels, frame.time, answer=not late)
             if answer:
                 unanswered.discard(camera)
+                answer = guards[camera].checked(answer)
             if not late:
                 yield Seen(camera, frame, answer)
     if errors:

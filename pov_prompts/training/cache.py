@@ -78,7 +78,8 @@ def prompts_key(model: PromptedModel, view: str | None) -> str:
     prompts = model.view_prompts
     if not model._prompts_on():
         return digest_of(())
-    own = [] if view is None else list(prompts[view].parameters())
+    bottleneck = None if view is None else prompts[view].bottleneck
+    own = [] if bottleneck is None else bottleneck.parameters()
     return digest_of([*prompts(prompts.ids(view, 1))[0].values(), *own])
 
 

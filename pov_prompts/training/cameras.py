@@ -10,17 +10,25 @@ from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import listed
 from pov_prompts.backbones.weights.install import count_classes
 from pov_prompts.method.corrections import Statistics, ViewHead
-from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.model.prompted import PromptedModel, Reading
+from pov_prompts.training.appearance import appearance_of
 from pov_prompts.training.heads import matching_classes
+from pov_prompts.training.reading import Chosen
 from pov_prompts.training.ridge import moments
+from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.scores import indices_by
 
 
-def record_statistics(model: PromptedModel, features: Tensor, views: Sequence[str]) -> None:
-    """Give each of `views` the mean and deviation of its rows of `features: [N, D]`."""
+def record_sources(
+    model: PromptedModel, clips: Chosen, views: Sequence[str], reading: Reading, runtime: Runtime
+) -> None:
+    """Give each source view the statistics and the appearance of its own among these clips."""
     for name, rows in indices_by(views).items():
+        view, own = model.view_prompts[name], Chosen(clips.clips, [clips.indices[r] for r in rows])
+        descriptors = None if reading.descriptors is None else reading.descriptors[rows]
+        view.appearance = appearance_of(model, name, own, descriptors, runtime)
         if len(rows) > 1:
-            model.view_prompts[name].statistics = Statistics(*moments(features[rows]))
+            view.statistics = Statistics(*moments(reading.features[rows]))
 
 
 def _for_new_classes(head: ViewHead, old: Tensor) -> ViewHead:
@@ -54,11 +62,15 @@ def keep_added_views(
             continue
         line = f"The camera {name!r} is kept"
         if view.head is not None:
+            old_count = len(view.head.bias)
             weight = next(old_classifier.parameters())
             old = matching_classes(old_classifier(features.to(weight)).cpu(), labels, len(names))
             view.head = _for_new_classes(view.head, old) if (old >= 0).any() else None
             new = [names[number] for number in (old < 0).nonzero()[:, 0].tolist()]
             line += f", with its head for {len(names) - len(new)} of the {len(names)} classes"
             line += f". Adapt it again to teach it {listed(new)}" if new else ""
+            if view.rejection is not None and (new or len(names) != old_count):
+                view.rejection = None
+                line += ". It has no threshold for unknown actions until it is adapted again"
         lines.append(f"{line}.")
     return lines

@@ -21,7 +21,7 @@ def digests_of(pixels: Tensor) -> Digests:
     return [[hashlib.sha256(frame.data).digest() for frame in clip] for clip in clips]
 
 
-class FrameCache:
+class TokenCache:
     """Keeps the tokens of the `capacity` frames that were used last. It serves one thread.
 
     Only a frame-by-frame model encodes a frame the same way in every clip. Others run whole.

@@ -13,9 +13,10 @@ from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.method import motion
+from pov_prompts.method.familiarity import rejection_from
 from pov_prompts.method.losses import cross_view_loss
 from pov_prompts.model.prompted import PromptedModel
-from pov_prompts.training.cameras import keep_added_views, record_statistics
+from pov_prompts.training.cameras import keep_added_views, record_sources
 from pov_prompts.training.feed import Items
 from pov_prompts.training.heads import Heads, Sample, solve_heads
 from pov_prompts.training.items import UNLABELLED, group_numbers, inputs_of, label_tensor
@@ -23,6 +24,7 @@ from pov_prompts.training.jitter import Jittered
 from pov_prompts.training.loop import Objective
 from pov_prompts.training.reading import Chosen, read, runtime_for
 from pov_prompts.training.ridge import random_parts
+from pov_prompts.training.scores import indices_by
 from pov_prompts.training.simulation import KINDS, Simulated
 from pov_prompts.training.stages import Stages, modes_kept
 from pov_prompts.training.tuning import Budget, Tuning
@@ -52,23 +54,30 @@ class Examples:
 def _sample(
     model: PromptedModel, examples: Examples, indices: Tensor, stages: Stages, kind: str | None
 ) -> Sample:
-    """The features of these clips as they are, or else as a `kind` of simulated view."""
+    """The features of these clips as they are, or else as a `kind` of simulated view.
+
+    Reading them as they are also records each source view's statistics.
+    """
     clips, views = examples.clips, [examples.views[index] for index in indices.tolist()]
     if kind is not None:
         clips = Simulated(clips, kind, examples.boxes, stages.tuning.seed)
-    chosen = Chosen(clips, indices.tolist())
-    features = read(model, chosen, None if kind else views, stages.runtime, raw=True).features
+    chosen, is_plain = Chosen(clips, indices.tolist()), kind is None and not model.is_opaque
+    found = read(
+        model, chosen, None if kind else views, stages.runtime, raw=True, describe=is_plain
+    )
     classifier = model.host.classifier  # An opaque host is sure of it only after a read.
     if not isinstance(classifier, nn.Linear) or classifier.bias is None:
         raise InputError("This model has no linear head to solve. Wrap it with classes=.")
     if (most := int(examples.labels.max())) >= classifier.out_features:
         raise InputError(f"There is no class {most}: the head has {classifier.out_features}.")
+    if kind is None:
+        record_sources(model, chosen, views, found, stages.runtime)
     shares = F.one_hot(examples.labels[indices], classifier.out_features).float()
-    return Sample(features, shares, examples.events[indices])
+    return Sample(found.features, shares, examples.events[indices])
 
 
 @cpu_by_default()
-def _solved(model: PromptedModel, samples: Sequence[Sample]) -> Heads:
+def _solved(model: PromptedModel, samples: Sequence[Sample]) -> tuple[Heads, Tensor]:
     width = samples[0].features.shape[1]
     return solve_heads(samples, motion.emphasis(width, model.host.classifies_motion))
 
@@ -96,7 +105,7 @@ class CrossFitted(Objective):
         part = random_parts(len(examples.labels), stages.tuning.seed)[0]
         sample = _sample(model, examples, part, stages, None)
         rests = ([t[sample.events % FOLDS != fold] for t in sample] for fold in range(FOLDS))
-        fits = [_solved(model, [Sample(*rest)]) for rest in rests]
+        fits = [_solved(model, [Sample(*rest)])[0] for rest in rests]
         heads = torch.cat([torch.cat([fit.weights, fit.biases[..., None]], 2) for fit in fits])
         view_ids = model.view_prompts.ids(examples.views, len(examples.views))
         tables = {"heads": heads, "labels": examples.labels, "folds": examples.events % FOLDS}
@@ -166,12 +175,13 @@ def learn_frozen(
             drawn = torch.randperm(len(part), generator=generator, device="cpu")
             copied = part[drawn[: max(2, round(share * len(part)))]].sort().values
             samples.append(_sample(model, examples, copied, stages, kind))
-        solutions.append(_solved(model, samples))
-    features, views = samples[0].features, [examples.views[index] for index in part.tolist()]
-    record_statistics(model, features, views)
+        heads, held_out = _solved(model, samples)
+        solutions.append(heads)
+    for name, rows in indices_by([examples.views[index] for index in part.tolist()]).items():
+        model.view_prompts[name].rejection = rejection_from(held_out[rows])
     old_classifier = old_classifier or copy.deepcopy(model.host.classifier)
     _install(model, _mean(solutions))
-    return keep_added_views(model, old_classifier, features, examples.labels[part])
+    return keep_added_views(model, old_classifier, samples[0].features, examples.labels[part])
 
 
 def train_frozen(

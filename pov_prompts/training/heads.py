@@ -33,11 +33,12 @@ class Heads(NamedTuple):
     deviations: Tensor
 
 
-def solve_heads(samples: Sequence[Sample], emphasis: Tensor) -> Heads:
+def solve_heads(samples: Sequence[Sample], emphasis: Tensor) -> tuple[Heads, Tensor]:
     """Ridge regression with one head for each kind of view, each standardised by itself.
 
     The heads have a part in common (Evgeniou and Pontil, 2004), so every kind's clips inform all
-    of them. Each head's logits are calibrated on held-out events.
+    of them. Each head's logits are calibrated on held-out events. Also gives the first sample's
+    held-out logits.
     """
     inputs = [Standardised(sample.features, emphasis) for sample in samples]
     rows = torch.cat([one.rows for one in inputs])
@@ -45,13 +46,14 @@ def solve_heads(samples: Sequence[Sample], emphasis: Tensor) -> Heads:
     kinds = torch.cat([torch.full((len(one.rows),), n) for n, one in enumerate(inputs)])
     coupling = torch.eye(len(samples)).clamp_min(SHARED)
     ridge = Ridge(rows @ rows.T * coupling[kinds][:, kinds], shares, balancing_weights(shares))
-    held_out, heads = ridge.held_out(events), []
+    held_out, heads, scales = ridge.held_out(events), [], []
     for kind, one in enumerate(inputs):
         weight, bias = one.linear(ridge.coefficients * coupling[kind, kinds, None], rows)
         # Where every class has a single event, held-out clips say nothing of the scale.
         scale = max(best_scale(held_out[kinds == kind], shares[kinds == kind]), 4.0)
         heads.append((scale * weight, scale * (bias + ridge.intercept), one.mean, one.deviation))
-    return Heads(*map(torch.stack, zip(*heads, strict=True)))
+        scales.append(scale)
+    return Heads(*map(torch.stack, zip(*heads, strict=True))), scales[0] * held_out[kinds == 0]
 
 
 def matching_classes(old_logits: Tensor, labels: Tensor, count: int) -> Tensor:

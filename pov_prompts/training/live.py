@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
-from pov_prompts.data.transforms import Transform, decoding_size
-from pov_prompts.data.video.still import is_still
+from pov_prompts.data.video.still import shows_nothing
 from pov_prompts.data.video.timing import ROUNDING, on_screen
+from pov_prompts.method.familiarity import familiarity
 from pov_prompts.model.prompted import PromptedModel
-from pov_prompts.training.frames import FrameCache, digests_of
+from pov_prompts.training.frames import TokenCache, digests_of
 from pov_prompts.training.reading import runtime_for
 
 ASSUMED_WINDOW = 3.0
@@ -22,8 +22,6 @@ ASSUMED_WINDOW = 3.0
 
 SMOOTHING = 1 / 8
 """The time constant over which probabilities are averaged, as a share of the window."""
-
-_BLACK = 8  # The mean level, of 255, under which a still picture shows nothing.
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,7 @@ class Answer:
         time: The time of the frame that was pushed.
         label: The likeliest class, or None for "none of these".
         probability: That class's probability, smoothed over recent windows. 0 if there is no label.
+        familiarity: From 0 to 1, how far the window looks like one known class, smoothed likewise.
         logits: `[K]`, the model's output for this window alone.
         clip: The window's frames, uint8 `[T, 3, H, W]`.
     """
@@ -41,6 +40,7 @@ class Answer:
     time: float
     label: str | None
     probability: float
+    familiarity: float
     logits: Tensor = field(repr=False, compare=False)
     clip: Tensor = field(repr=False, compare=False)
 
@@ -55,8 +55,9 @@ class Stream:
         view: The camera's name. None is a camera that the model has not seen.
         rate: Labels a second. A frame gets at most one.
         window: The seconds that a label looks back. By default, the length of a training clip.
-        idle: Give no label while nothing moves, unless it is that of a class which had still clips
-            in training. False names an action for any picture.
+        idle: Give no label to a window that is below the view's threshold for known actions, or in
+            which nothing moves (unless the label is of a class that had still clips in training).
+            False names an action for any picture.
         precision: `"float32"`, `"bfloat16"`, `"float16"` or `"auto"`.
     """
 
@@ -80,7 +81,7 @@ class Stream:
             raise InputError(f"The rate ({rate}) and window ({self.window}) must be above 0.")
         self.model, self.view, self.rate, self.idle = model.eval(), view, rate, idle
         self._shape, self._classes = shape, model.classes
-        self._runtime = runtime_for(model, precision)
+        self.runtime = runtime_for(model, precision)
         # Windows take their frames from one grid of ticks, and so share them. The grid is the
         # coarsest that has a training clip's spacing, and a new tick for each label.
         step = self.window / shape.num_frames
@@ -92,7 +93,7 @@ class Stream:
     def reset(self) -> None:
         """Forget all frames, so that the clock may start again."""
         self._frames: deque[tuple[int, Tensor]] = deque()  # Each with the first tick that shows it.
-        self._cache = FrameCache(self.model, 0)
+        self._cache = TokenCache(self.model, 0)
         self._start = self._latest = self._answered = -math.inf
         self._due = -self._offsets[0] * self._tick  # Seconds from the start.
         self._smoothed: Tensor | None = None
@@ -112,6 +113,12 @@ class Stream:
         ticks, frames = zip(*self._frames, strict=True)
         chosen = on_screen(np.array(ticks), self._window_ticks(elapsed))
         return self._answer(torch.stack([frames[index] for index in chosen]))
+
+    def switch_to(self, view: str, latest: Answer) -> Answer:
+        """Use another view from now on, and give the `latest` answer again under it."""
+        self.model.view_prompts.index(view)
+        self.view, self._smoothed = view, None
+        return self._answer(latest.clip)
 
     def _window_ticks(self, elapsed: float) -> np.ndarray:
         return math.floor((elapsed + ROUNDING) / self._tick) + self._offsets
@@ -142,6 +149,8 @@ class Stream:
 
     def _resized(self, pixels: np.ndarray) -> Tensor:
         """As for a training clip, which is shrunk as it is decoded, and then framed."""
+        from pov_prompts.data.transforms import Transform, decoding_size  # It needs torchvision.
+
         size, crop = self._shape.size, self._shape.crop
         small = Transform().clip(pixels[None], decoding_size(pixels.shape[:2], size, crop=crop))
         return Transform(crop).clip(small.permute(0, 2, 3, 1).numpy(), size)[0]
@@ -151,20 +160,22 @@ class Stream:
         model, time = self.model, self._latest
         # A frame is next used one step later, when about one window of others has been used.
         self._cache.capacity = len(self._frames) + 2 * len(clip)
-        with self._runtime.autocast():
-            inputs = self._shape(self._runtime.to_device(clip[None]))
+        with self.runtime.autocast():
+            inputs = self._shape(self.runtime.to_device(clip[None]))
             raw = self._cache.read_raw(inputs, [self.view], digests_of(clip[None]), describe=False)
             logits = model.correct(raw, self.view).outputs[0].cpu()
         if not logits.isfinite().all():
-            raise InputError(f"The model's output at {time:g} s is not finite, on {self._runtime}.")
-        shares = logits.softmax(0)
+            raise InputError(f"The model's output at {time:g} s is not finite, on {self.runtime}.")
+        values = torch.cat([logits.softmax(0), familiarity(logits[None])])
         if self._smoothed is not None:
             kept = math.exp((self._answered - time) / (SMOOTHING * self.window))
-            shares = shares.lerp(self._smoothed, kept)
+            values = values.lerp(self._smoothed, kept)
+        shares, score = values[:-1], values[-1]
         label = self._classes[int(shares.argmax())]
-        may_be_still = label in self._shape.still and clip.float().mean() > _BLACK
-        if self.idle and not may_be_still and is_still(clip):
+        if self.idle and shows_nothing(clip, label in self._shape.still):
             self._smoothed = None
-            return Answer(time, None, 0.0, logits, clip)
-        self._smoothed, self._answered = shares, time
-        return Answer(time, label, float(shares.max()), logits, clip)
+            return Answer(time, None, 0.0, float(score), logits, clip)
+        self._smoothed, self._answered = values, time
+        if self.idle and model.refuses(score, self.view):
+            return Answer(time, None, 0.0, float(score), logits, clip)
+        return Answer(time, label, float(shares.max()), float(score), logits, clip)

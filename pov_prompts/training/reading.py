@@ -22,7 +22,7 @@ from pov_prompts.model.prompted import PromptedModel, Reading
 from pov_prompts.training.cache import FeatureStore, backbone_key, item_keys, prompts_key
 from pov_prompts.training.devices import clips_per_batch
 from pov_prompts.training.feed import Items, feed, shares_of
-from pov_prompts.training.frames import Digests, FrameCache, digests_of
+from pov_prompts.training.frames import Digests, TokenCache, digests_of
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
 from pov_prompts.training.streams import side_by_side
@@ -228,7 +228,7 @@ class _Forward:
     describe: bool
     raw: bool
     unprompted: bool
-    frames: FrameCache | None = None
+    frames: TokenCache | None = None
 
     def __post_init__(self) -> None:
         self._kernels = Int8Layers() if self.runtime.int8 else nullcontext()
@@ -279,7 +279,7 @@ def _run(
         # In eight bits, each core needs batches of its own, and tokens depend on their batch.
         if isinstance(model.host, Framewise) and not runtime.int8 and _mostly_overlap(rows):
             capacity = _CLIPS_OF_TOKENS * source.preprocessing.num_frames * max(1, runtime.workers)
-            forward = replace(forward, frames=FrameCache(model, capacity))
+            forward = replace(forward, frames=TokenCache(model, capacity))
         clips = Chosen(_Pixels(source.clips, source.preprocessing), clips.indices)
     # Whole batches are shared out, so that results do not depend on the number of processes.
     batches = [[(i, 0) for i in positions[n : n + size]] for n in range(0, len(positions), size)]

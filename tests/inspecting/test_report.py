@@ -76,7 +76,7 @@ def render(video, classes, views, truths, predicted, earlier, crop=False):
         "synthetic": True,
     }
     features = ours + 0.1 * torch.randn(ours.shape, generator=torch.Generator().manual_seed(0))
-    evaluation = ScoredRows(rows, Outputs(None, features, ours), bare, scores)
+    evaluation = ScoredRows(rows, Outputs(None, features, ours, None), bare, scores)
     run = SimpleNamespace(classes=classes, preprocessing=SimpleNamespace(crop=crop))
     return render_page(run, evaluation, views[0], Path("a/test.csv"))
 

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 _THUMBNAIL = 32  # At this size, most of a sensor's noise has averaged out.
 _NOISE = (3, 20)  # The least and the most change that counts as noise, of 255 levels.
 _FAINTEST = 0.25
+_BLACK = 8  # The mean level, of 255, under which a picture counts as black.
 
 
 def is_still(clip: Tensor) -> bool:
@@ -21,3 +22,8 @@ def is_still(clip: Tensor) -> bool:
     noise = (5 * change.median(1, keepdim=True).values).clamp(*_NOISE)
     motion = (change - noise).relu().square().mean(1).sqrt()
     return len(clip) > 1 and bool(torch.all(motion <= _FAINTEST))
+
+
+def shows_nothing(clip: Tensor, may_be_still: bool) -> bool:
+    """Whether a clip is still. If its class `may_be_still`, it must also be black."""
+    return (not may_be_still or bool(clip.float().mean() <= _BLACK)) and is_still(clip)
