@@ -10,7 +10,7 @@ from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.ridge import moments
 
 PRIOR_CLIPS = 16
-"""A standard deviation from this few clips is too noisy to trust by more than half."""
+"""Each scale is shrunk towards 1, since few clips give a noisy one: halfway at this many clips."""
 
 
 def _source_statistics(model: PromptedModel) -> tuple[Tensor, Tensor] | None:

@@ -1,4 +1,4 @@
-"""The one check: is a candidate view better than the current one, on clips that it has not fitted?
+"""Cross-validation: is a candidate view better than the current one, on held-out clips?
 
 Axes: `N` clips with a label or a teacher, `K` outputs.
 """
@@ -21,15 +21,15 @@ SIGNIFICANT = 2.4
 """The z-score at which outputs and targets count as related. Chance reaches it once in 100."""
 
 TOLERANCE = 0.02
-"""A loss of top-1 that is too small to tell from none."""
+"""The largest loss of top-1 accuracy that still counts as no loss."""
 
 CONTRADICTION = 0.25
-"""Targets contradict a view whose confidence is this far above twice its agreement with them."""
+"""Targets are suspect if the view's mean confidence exceeds twice its accuracy on them by this."""
 
 
 @dataclass
 class Candidate:
-    """A view, with what a method knows of how it would do.
+    """A proposed view, with its cross-validated outputs.
 
     Attributes:
         held_out: `[N, K]`, its outputs where the fit left out the clip's fold.
@@ -42,15 +42,17 @@ class Candidate:
 
 
 class Check:
-    """Holds what any candidate is compared with: the current view's outputs for all the clips.
+    """Compares candidates with the current view, whose outputs for all the clips are `current`.
 
     Attributes:
         targets: `[N, K]`, class probabilities, or the outputs to match if not `classify`.
-        stretches: `[N]`, numbers the runs of neighbours that are more alike than nine in ten pairs.
-        takes: The stated takes, or else the stretches.
-        folds: The stated takes, or else runs that are more alike than most clips of one class.
-            Unlike stretches, these leave clips to learn from when a data set is sorted by class.
-        checkable: Whether another fold has a clip of the same class.
+        stretches: `[N]`, a number for each run of neighbouring clips that look alike (more than 90%
+            of all pairs do). Such clips may overlap in time, so tests count each run only once.
+        takes: `[N]`, the groups that the user gave, or else the stretches.
+        folds: `[N]`, the cross-validation folds: the user's groups, or else runs of clips that are
+            more alike than classmates usually are. Stretches would hold out whole classes of a
+            data set that is sorted by class.
+        checkable: `[N]`, whether another fold has a clip of the same class to learn from.
     """
 
     def __init__(self, evidence: Evidence, current: Tensor, classify: bool) -> None:
@@ -73,7 +75,7 @@ class Check:
         return ((self.classes[:, None] == self.classes) & (groups[:, None] != groups)).any(1)
 
     def scores(self, outputs: Tensor) -> Tensor:
-        """For each clip, whether its class is the target's, or else its part in R²."""
+        """For each clip, whether its class is the target's, or for regression its term of R²."""
         if self.classify:
             return (outputs.argmax(1) == self.classes).float()
         variance = self.targets.var(0, correction=0).sum().clamp_min(1e-12)
@@ -81,9 +83,9 @@ class Check:
 
     @cached_property
     def is_real(self) -> bool:
-        """Whether the targets are related to the clips more than chance would have it.
+        """Whether the targets pass a permutation test of being related to the clips.
 
-        Either the current view or a ridge fit that leaves out the clip's take may show that.
+        They pass if they correlate with the current outputs, or with a cross-validated ridge fit.
         """
         evidence, known = self.evidence, self.evidence.known
         is_taught = (evidence.labels[known] == UNLABELLED).all()
@@ -96,16 +98,15 @@ class Check:
 
     @property
     def is_testable(self) -> bool:
-        """Whether true targets would have passed `is_real`: most classes come in several takes."""
+        """Whether there are enough takes for correct targets to pass `is_real`."""
         repeated = self._repeated(self.takes).float().mean()
         return bool(repeated > 0.5) and len(self.stretches.unique()) > SIGNIFICANT**2
 
     @cached_property
     def confirmed(self) -> Tensor:
-        """`[K]`, the classes that were surely filmed. Wrong targets name others too.
+        """`[K]`, the classes that were surely filmed, as opposed to named by a wrong target.
 
-        They are those that the current view or a held-out ridge fit finds nearly as often as it
-        finds any clip's class.
+        Their recall, by the current view or a cross-validated ridge fit, is near the mean recall.
         """
         fitted = self.evidence.ridge(self.targets).held_out(self.folds) - self.targets.mean(0)
         found = torch.maximum(self.scores(self.current), self.scores(fitted))
@@ -121,27 +122,27 @@ class Check:
         return bool(few_labels or self.checkable.float().mean() <= 0.5)
 
     def unfilmed_gain(self, unfilmed: Tensor) -> float:
-        """A cautious estimate of the gain on a class that the footage lacks."""
+        """A lower bound on the gain for an unfilmed class, from leaving out one class at a time."""
         counts, before = self.classes.bincount()[self.classes], self.scores(self.current)
         gains, estimates = self.scores(unfilmed) - before, []
-        # Leaving out a class that fills the footage says little of a class that is missing from it.
+        # A class that makes up most of the footage is a poor stand-in, so it gets little weight.
         every = 1 / counts - 1 / len(counts)
         for shares in filter(Tensor.any, (every, every * self.confirmed[self.classes])):
             shares = shares / shares.sum()
-            # One more lost clip is added to the standard error, in case there are very few.
+            # With few clips the standard error may be 0, so the cost of one more error is added.
             error = torch.hypot((shares * gains).norm(), shares.max() * before.mean())
             caution = self.checkable.float().mean() if self.is_mostly_unlabelled else 1
             estimates.append((shares @ gains - caution * error).item())
         return min(estimates, default=-1.0)
 
     def is_safe(self, held_out: Tensor, unfilmed: Tensor) -> bool:
-        """Whether an even mix of all the classes would do about as well as now."""
+        """Whether accuracy on a class-balanced test set would fall by at most `TOLERANCE`."""
         total, before = self.targets.shape[1], self.scores(self.current)
         gains, shares = self.scores(held_out) - before, 1 / self.classes.bincount()[self.classes]
         # Rare classes rest on few clips, so allow for the standard error that they add.
         noise = ((shares * gains).norm() - shares.mean() * gains.norm()).clamp_min(0)
         gain, lacking = (shares @ gains - noise) / total, 1 - self.confirmed.float().mean().item()
-        if self.is_sparse:  # Nothing can be measured, so suppose that a label mends a few mistakes.
+        if self.is_sparse:  # No cross-validation: assume that a label fixes a fifth of the errors.
             is_labelled = self.evidence.labels[self.evidence.known] != UNLABELLED
             gain = (shares * is_labelled) @ (1 - before) / (5 * total)
             lacking = 1 - len(self.classes.unique()) / total
@@ -150,7 +151,7 @@ class Check:
         return bool(gain + lacking * self.unfilmed_gain(unfilmed) >= -TOLERANCE)
 
     def _contradiction(self, candidate: Candidate) -> str | None:
-        """A view that seems to work is overruled only by targets that are shown to be right."""
+        """Why the targets should not overrule a confident view, or None if they may."""
         probabilities, matched = self.current.softmax(1), self.scores(self.current).mean().item()
         variety = effective_classes(probabilities) / effective_classes(self.targets)
         promised = self.everywhere.softmax(1).amax(1).mean().item() * min(1.0, variety)
@@ -162,7 +163,7 @@ class Check:
             )
         if self.evidence.taught.any() or len(self.current) == len(self.everywhere):
             return None
-        # On its own mistakes, a view is right less often than its best calibration would expect.
+        # If users labelled only the view's mistakes, its accuracy is far below its confidence.
         calibrated = (best_scale(self.current, self.targets) * self.current).softmax(1).amax(1)
         is_selected = matched < (calibrated.mean() - 1 / self.targets.shape[1]) / 2
         is_better = self.scores(candidate.held_out).mean() > promised
@@ -188,7 +189,7 @@ class Check:
                 z_score(gains, self.stretches[self.checkable]) > -1
                 and not self.scores(self.current).all()
             )
-        else:  # The more classes the footage lacks, the more is at risk, so the surer the gain.
+        else:  # Unfilmed classes can only lose, so with more of them the gain must be surer.
             lacking = 1 - self.confirmed.float().mean().item() if self.classify else 0
             is_better = z_score(gains, self.stretches[self.checkable]) > 0.5 + 2 * lacking
             if self.classify:  # Beating a view that does no better than chance is not enough.

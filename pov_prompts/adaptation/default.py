@@ -11,7 +11,7 @@ from pov_prompts.adaptation import matching, memory
 from pov_prompts.adaptation.alignment import align
 from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
 from pov_prompts.adaptation.evidence import Evidence, Footage, gather, read_own
-from pov_prompts.adaptation.fit import Numbers, fit_classes, fit_outputs, with_head
+from pov_prompts.adaptation.fit import Hyperparameters, fit_classes, fit_outputs, with_head
 from pov_prompts.adaptation.folds import z_score
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.targets import effective_classes
@@ -25,21 +25,21 @@ from pov_prompts.training.reading import Chosen
 from pov_prompts.training.stages import Stages
 
 CONFIRMED = 0.6
-"""An unlabelled camera does without the warm start if that shares this many of its predictions."""
+"""An unlabelled camera gets the warm start only if under this share of its labels stay the same."""
 
 
 @dataclass
 class Proposal:
-    """A candidate, with the view that its head was fitted on and the numbers of that fit."""
+    """A candidate, with the view that its head was fitted on and the fit's hyperparameters."""
 
     candidate: Candidate
     base: View
-    numbers: Numbers | None
+    chosen: Hyperparameters | None
 
 
 @dataclass
 class Adapting:
-    """One call's work. It fills in `result`, and gives the view to keep, or None for no change."""
+    """One call of `adapt`. `run` fills in `result`, and gives the new view, or None to keep it."""
 
     model: PromptedModel
     footage: Footage
@@ -54,7 +54,7 @@ class Adapting:
         seen = appearance_of(
             model, footage.view, own, evidence.raw.descriptors, self.stages.runtime
         )
-        view.appearance = view.appearance or seen  # Footage that is refused replaces nothing.
+        view.appearance = view.appearance or seen  # An old one stays if adapting is refused.
         self.current = copy.deepcopy(view)
         self.current.appearance = seen or view.appearance
         self.result.read = model.host.head_sources
@@ -98,21 +98,21 @@ class Adapting:
 
     @torch.no_grad()
     @cpu_by_default()
-    def _propose(self, check: Check, base: View, numbers: Numbers | None = None) -> Proposal:
+    def _propose(self, check: Check, base: View, chosen: Hyperparameters | None = None) -> Proposal:
         evidence = check.evidence
         outputs = check.everywhere if base is self.current else self._outputs(evidence, base)
         if not self.classify and outputs.shape[1] > MAX_FLAT_OUTPUTS:  # A head would be huge.
             known = outputs[evidence.known]
             return Proposal(Candidate(base, known, known), base, None)
         fit = fit_classes if self.classify else fit_outputs
-        candidate, numbers = fit(check, base, outputs, numbers)
+        candidate, chosen = fit(check, base, outputs, chosen)
         if self.classify:
             memory.remember(candidate, evidence, self.current if base is self.current else None)
             candidate.view.rejection = rejection_from(candidate.held_out[check.checkable])
-        return Proposal(candidate, base, numbers)
+        return Proposal(candidate, base, chosen)
 
     def _closed_form(self, check: Check) -> tuple[Proposal | None, Proposal]:
-        """The best that passes, if any; and the proposal that starts from a fresh alignment."""
+        """The best proposal that passes the check, if any, and the one with a new alignment."""
         bases, count = [self._aligned(check.evidence, self.current)], check.targets.shape[1]
         if self.classify and effective_classes(check.targets) < min(4, count / 2):
             bases = [self.current]  # The statistics of a few classes would misalign the others.
@@ -147,8 +147,8 @@ class Adapting:
             return None
         view, again = trained[0], copy.copy(check)
         again.evidence = trained[1]
-        # The prompts have fitted most of these clips, so the head's numbers are not chosen again.
-        proposal = self._propose(again, self._aligned(again.evidence, view), aligned.numbers)
+        # The prompts were trained on these clips, so choosing hyperparameters on them would leak.
+        proposal = self._propose(again, self._aligned(again.evidence, view), aligned.chosen)
         before, after = (matching.retrieval(one.evidence, fair) for one in (check, again))
         own = check.scores(proposal.candidate.held_out)
         rival = check.scores(best.candidate.held_out) if best else now
@@ -157,7 +157,7 @@ class Adapting:
             and z_score((own - rival)[is_held], check.stretches[is_held]) > -1.5
             and bool((own - now)[is_held].sum() >= 0)
         )
-        if self.classify:  # Only the clips that the prompts have not fitted are like new ones.
+        if self.classify:  # Set the threshold only on clips that the prompts were not trained on.
             unseen = proposal.candidate.held_out[is_held & check.checkable]
             proposal.candidate.view.rejection = rejection_from(unseen)
         self.result.note_retrieval(before, after, is_kept)
@@ -170,14 +170,14 @@ class Adapting:
             model.view_prompts[self.footage.view] = view  # It is read with its new prompts.
             evidence = gather(model, self.footage, part, self.stages.runtime)
             if len(evidence.known) > 1:
-                other = self._propose(self._check(evidence), first.base, first.numbers).candidate
+                other = self._propose(self._check(evidence), first.base, first.chosen).candidate
                 count += 1
                 for name in ("weight", "bias", "gain"):
                     getattr(view.head, name).lerp_(getattr(other.view.head, name), 1 / count)
         return view
 
     def _warmed(self, evidence: Evidence) -> tuple[Evidence, View]:
-        """The view under the warm start, if that changes its predictions as for a far camera."""
+        """Use the warm start if it changes many predictions, as it does for a very new angle."""
         model, tuning, view = self.model, self.stages.tuning, copy.deepcopy(self.current)
         if tuning.refine and not view.corrects and view.bottleneck is None:
             view.bottleneck = matching.warm_start(model, tuning)

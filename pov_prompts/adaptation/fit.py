@@ -1,4 +1,4 @@
-"""The one fit: a head that weighs a view's own outputs, and adds a ridge fit to soft targets.
+"""Fitting a view's head: its own outputs, reweighted, plus a ridge regression to soft targets.
 
 A clip's logits are a weighted sum of four terms: the view's outputs, the ridge fit of the targets,
 the ridge fit of those outputs (the part of them that is due to the camera), and the log of each
@@ -19,20 +19,20 @@ from pov_prompts.method.view import View
 from pov_prompts.training.ridge import Ridge
 
 PRIOR = ((1.0, 10.0, 0.0, 0.0), (2.0, 5.0, 1.0, 1.0))
-"""The mean and standard deviation of each term's weight, before any held-out clip has a say."""
+"""The means and standard deviations of the Gaussian prior on the four terms' weights."""
 
 PENALTIES = (0.01, 0.1, 1.0)
 
 
-class Numbers(NamedTuple):
-    """All that held-out folds choose: the ridge penalty, and the weights of the terms."""
+class Hyperparameters(NamedTuple):
+    """What cross-validation chooses: the ridge penalty, and the weights of the terms."""
 
     penalty: float
     weights: Tensor
 
 
 def with_head(view: View, head: ViewHead) -> View:
-    """A copy of `view` whose one head does what its own and then `head` would do."""
+    """A copy of `view` that applies `head` after any head of its own. The two are merged."""
     view = copy.deepcopy(view)
     if (first := view.head) is not None:
         weight = F.pad(first.weight.cpu(), (0, head.weight.shape[1] - first.weight.shape[1]))
@@ -45,7 +45,7 @@ def with_head(view: View, head: ViewHead) -> View:
 
 
 def _penalty(check: Check, targets: Tensor) -> float:
-    """The one with the least squared error on held-out folds, of at most 1,024 clips."""
+    """The ridge penalty with the least cross-validated squared error, on at most 1,024 clips."""
     some = slice(None, None, 1 + len(targets) // 1024)
     rows, scored = check.evidence.known[some], check.checkable[some]
 
@@ -74,13 +74,13 @@ def _likeliest_weights(terms: Tensor, targets: Tensor) -> Tensor:
 
 
 class _Terms:
-    """The ridge fit of class `targets` for some `rows` of the evidence, as the terms of logits."""
+    """The four terms of the logits, `[N, K, 4]`, from a ridge fit to the `targets` of `rows`."""
 
     def __init__(self, check: Check, own: Tensor, rows: Tensor, targets: Tensor, penalty: float):
         self.check, self.own, self.rows, self.classes = check, own, rows, targets.argmax(1)
         counts = self.classes.bincount(minlength=own.shape[1])
         self.tilt = check.confirmed * (1 + 2 * counts).log() / (1 + 2 * counts.max()).log()
-        # Classes count alike, but one with a clip or two may be an error, so it counts for less.
+        # Smoothed inverse class frequency: a class with only a clip or two may be a wrong label.
         weights = 1 / (counts[self.classes] + counts[counts > 0].float().mean())
         weights = weights / weights.mean()
         both = [targets - weights @ targets / len(targets), own[rows] * check.confirmed]
@@ -105,11 +105,12 @@ class _Terms:
 
 
 def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -> Tensor:
-    """Shrink the ridge terms, or lower the filmed classes' logits, until the rest are safe.
+    """Shrink the ridge terms, or lower the filmed classes' logits, until `check.is_safe`.
 
-    Among safe weights, a loss on the missing classes counts by their share, up to an equal one.
+    Of the safe weights, it takes those with the best held-out accuracy less the expected loss on
+    unfilmed classes.
     """
-    # Favouring frequent classes is safe only as far as the cost to the others can be measured.
+    # The class prior is capped by the share of classes that were filmed, to protect the others.
     weights[3] = weights[3].clamp(max=weights[3].abs() * check.confirmed.float().mean())
     missing = 1 - len(check.classes.unique()) / held_out.shape[1]
     step = torch.tensor([0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25])
@@ -131,16 +132,16 @@ def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -
 
 
 def fit_classes(
-    check: Check, view: View, outputs: Tensor, numbers: Numbers | None
-) -> tuple[Candidate, Numbers]:
+    check: Check, view: View, outputs: Tensor, chosen: Hyperparameters | None
+) -> tuple[Candidate, Hyperparameters]:
     """Give `view`, whose logits for all the clips are `outputs`, a head for the check's targets."""
     evidence, targets, known = check.evidence, check.targets, check.evidence.known
     unit = 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
-    own, penalty = unit * centred(outputs), numbers.penalty if numbers else _penalty(check, targets)
+    own, penalty = unit * centred(outputs), chosen.penalty if chosen else _penalty(check, targets)
     first = _Terms(check, own, known, targets, penalty)
     held_out = first.held_out(check.folds)
     held_out[~check.checkable, :, 1:] = 0  # With no classmate to learn from, these say nothing.
-    weights = numbers.weights if numbers else _likeliest_weights(held_out, targets)
+    weights = chosen.weights if chosen else _likeliest_weights(held_out, targets)
 
     # The camera's own held-out predictions correct its teachers, and label the remaining clips.
     guessed = first.everywhere() @ weights
@@ -151,8 +152,8 @@ def fit_classes(
     final = _Terms(check, own, torch.arange(len(own)), refined, penalty)
     is_relabelled = (final.classes[known] != check.classes)[:, None, None]
     unfilmed = torch.where(is_relabelled, final.everywhere()[known], final.unfilmed()[known])
-    if numbers is None:
-        numbers = Numbers(penalty, weights := _safest(check, weights, held_out, unfilmed))
+    if chosen is None:
+        chosen = Hyperparameters(penalty, weights := _safest(check, weights, held_out, unfilmed))
 
     def weighed(fitted: Tensor) -> Tensor:
         return torch.stack(fitted.chunk(2, -1), -1) @ weights[1:3]
@@ -160,21 +161,21 @@ def fit_classes(
     weight, bias = evidence.inputs.linear(weighed(final.ridge.coefficients))
     bias = bias + weighed(final.ridge.intercept) + weights[3] * final.tilt
     view = with_head(view, ViewHead(weight, bias, weights[0] * unit))
-    return Candidate(view, held_out @ weights, unfilmed @ weights), numbers
+    return Candidate(view, held_out @ weights, unfilmed @ weights), chosen
 
 
 def fit_outputs(
-    check: Check, view: View, outputs: Tensor, numbers: Numbers | None
-) -> tuple[Candidate, Numbers]:
+    check: Check, view: View, outputs: Tensor, chosen: Hyperparameters | None
+) -> tuple[Candidate, Hyperparameters]:
     """The same for outputs that are not classes, which match the teachers' by least squares."""
     evidence, targets, start = check.evidence, check.targets, outputs[check.evidence.known]
-    if numbers is None:
+    if chosen is None:
         own, theirs = start - start.mean(0), targets - targets.mean(0)
         gain = ((own * theirs).sum() / own.square().sum().clamp_min(1e-12)).clamp(0, 1)
-        numbers = Numbers(_penalty(check, targets - gain * start), gain)
-    ridge = evidence.ridge(targets - numbers.weights * start, numbers.penalty)
+        chosen = Hyperparameters(_penalty(check, targets - gain * start), gain)
+    ridge = evidence.ridge(targets - chosen.weights * start, chosen.penalty)
     rows = evidence.inputs.rows[evidence.known]
     weight, bias = evidence.inputs.linear(ridge.coefficients, rows)
-    view = with_head(view, ViewHead(weight, bias + ridge.intercept, numbers.weights))
-    held_out = numbers.weights * start + ridge.held_out(check.folds)
-    return Candidate(view, held_out, held_out), numbers
+    view = with_head(view, ViewHead(weight, bias + ridge.intercept, chosen.weights))
+    held_out = chosen.weights * start + ridge.held_out(check.folds)
+    return Candidate(view, held_out, held_out), chosen

@@ -20,7 +20,7 @@ def stretches(similarities: Tensor, usual: Tensor, groups: Tensor | None) -> Ten
 
 
 def z_score(values: Tensor, groups: Tensor) -> float:
-    """Of the sum of `values`, if each group's sum were as likely to be positive as negative."""
+    """The z-score of the sum of `values`, in a sign-flip test over whole groups."""
     sums = groups.bincount(values.double()).double()  # It is of integers if there are no values.
     return (sums.sum() / sums.norm().clamp_min(1e-30)).item()
 

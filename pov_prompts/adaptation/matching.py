@@ -33,7 +33,7 @@ TEMPERATURE = 0.05
 
 @cpu_by_default()
 def held_out(check: Check) -> Tensor:
-    """Marks about a fifth of the check's clips: whole takes or, if classes are missing, classes."""
+    """Marks a fifth of the clips for validation: whole takes, or classes if many are unfilmed."""
     lacks_classes = check.classify and len(check.classes.unique()) < 0.8 * check.targets.shape[1]
     for units in (check.classes * lacks_classes, check.takes, check.stretches):
         names, numbers = units.unique(return_inverse=True)
@@ -102,7 +102,7 @@ def warm_start(model: PromptedModel, tuning: Tuning) -> Bottleneck | None:
 def train_prompts(
     model: PromptedModel, footage: Footage, evidence: Evidence, rows: Tensor, stages: Stages
 ) -> tuple[View, Evidence] | None:
-    """A copy of the view whose prompts have learned these rows, and the evidence as it reads it.
+    """A copy of the view with prompts trained on `rows`, and the clips' features under them.
 
     None if the view can have no prompts. The model is left as it was.
     """

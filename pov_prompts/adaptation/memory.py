@@ -1,4 +1,4 @@
-"""Recognising the clips that a head was fitted to, on which it looks better than it is."""
+"""Recognising a head's own training clips, so that adapting again does not overrate it."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ def _sketches(evidence: Evidence) -> Tensor:
 
 
 def as_held_out(view: View, evidence: Evidence, outputs: Tensor) -> Tensor:
-    """The view's logits, with each clip that it has fitted given the class that it got held out."""
+    """The view's logits, changed so that its training clips get their cross-validated class."""
     if view.head is None or len(view.head.seen) < 2:
         return outputs
     seen, guesses = view.head.seen.cpu(), view.head.guesses.cpu().long()
@@ -28,7 +28,7 @@ def as_held_out(view: View, evidence: Evidence, outputs: Tensor) -> Tensor:
 
 
 def remember(candidate: Candidate, evidence: Evidence, earlier: View | None) -> None:
-    """Note these clips in the candidate's head, beside those of any head that it builds on."""
+    """Store random projections of these clips in the head, beside those of any `earlier` head."""
     head = candidate.view.head
     assert head is not None
     seen = _sketches(evidence)[evidence.known]

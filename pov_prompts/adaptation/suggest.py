@@ -56,7 +56,7 @@ def suggest_labels(
     labelled: Collection[int] | Tensor = (),
     runtime: Runtime | None = None,
 ) -> list[int]:
-    """The indices of `count` clips that between them stand best for all, the most useful first.
+    """The indices of the `count` most representative clips to label, the most useful first.
 
     Args:
         clips: A tensor `[N, ...]` of the model's inputs, or a map-style `Dataset` of single inputs.

@@ -8,11 +8,11 @@ from pov_prompts.adaptation.evidence import Evidence
 from pov_prompts.training.items import UNLABELLED
 
 SHARPNESS = 3.0
-"""The standard deviation that logits are given, however sure of itself their model is."""
+"""Logits are rescaled to this standard deviation before a softmax makes pseudo-labels of them."""
 
 
 def effective_classes(probabilities: Tensor) -> float:
-    """How many equally frequent classes would have the entropy of the mean of `[N, K]`."""
+    """The perplexity of the mean of `[N, K]`: about how many classes the clips are spread over."""
     return torch.special.entr(probabilities.mean(0)).sum().exp().item()
 
 

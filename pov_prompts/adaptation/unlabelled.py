@@ -14,7 +14,7 @@ from pov_prompts.training.ridge import Ridge
 
 
 def _peak(logits: Tensor) -> Tensor:
-    """How far the logits are a single peak, whatever their scale."""
+    """The mean cosine between each clip's logits and the nearest one-hot vector."""
     return (logits.amax(1) / logits.norm(dim=1).clamp_min(1e-9)).mean()
 
 
@@ -22,7 +22,8 @@ def camera_bias(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The bias `[K]` and each clip's class probabilities, by expectation maximisation."""
     logits, (count, classes) = centred(logits), logits.shape
     mean = logits.mean(0)
-    # If clear peaks remain without the mean, it is all bias. Otherwise a high one may be a class.
+    # If the logits stay peaked once their mean is removed, that mean is the camera's bias.
+    # Otherwise a high mean logit may only show that its class is frequent.
     is_varied = _peak(logits - mean) > 0.95 * _peak(logits)
     bias = mean * is_varied
     p = sharpened(logits - bias).softmax(1)
@@ -44,13 +45,13 @@ def self_trained(evidence: Evidence, current: Tensor, aligned: Tensor) -> ViewHe
     None if the clips are too few, or seem to be of too few classes, to show the bias.
     """
     count = current.shape[1]
-    shift = current.mean(0) - aligned.mean(0)  # Aligning took the mix of classes for a bias.
+    shift = current.mean(0) - aligned.mean(0)  # Aligning also removed the class prior.
     bias, p = camera_bias(aligned + shift)
     variety = effective_classes(p)
     if len(p) < count or variety < min(max(3, count**0.5), 0.8 * count):
         return None
     logits = centred(aligned + shift - bias)
-    # Pseudo-labels favour the classes that were filmed, so they count only as far as all were.
+    # Pseudo-labels favour the filmed classes, so their weight falls as fewer classes are filmed.
     weight = 4 * logits.amax(1).mean() * (variety / count) ** 2
     targets = evened(sharpened(logits))
     ridge = Ridge(evidence.inputs.gram, weight * targets, None, 0.3)

@@ -16,7 +16,7 @@ from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.method import motion
 
 MAX_INPUTS = 7_200
-"""The largest `F`, but for a clip's motion. With 100 classes, such a head takes 3 MB."""
+"""The largest `F`, not counting optical flow. With 100 classes, such a head takes 3 MB."""
 
 
 class Part(nn.Module):
@@ -105,9 +105,9 @@ class ViewHead(Part):
 
     Attributes:
         missing: The bias for a class that is added later, of which the head knows nothing.
-        seen: `[M, S]`, a few random sums of the descriptor of each clip that it was fitted to.
-        guesses: `[M]`, the class that each got when it was held out. The head's own output for
-            those clips says nothing of its accuracy, so adapting again compares with these.
+        seen: `[M, S]`, a random projection of the descriptor of each clip that it was fitted to.
+        guesses: `[M]`, each one's cross-validated prediction. The head has memorised those clips,
+            so adapting again scores it by these.
     """
 
     SHAPES: ClassVar = {

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 SHARPNESS = 20.0
-"""How many independent features a clip counts as, when its kind of view is told."""
+"""The inverse temperature of the softmax over each kind's mean log-likelihood per feature."""
 
 
 class MixedHeads(nn.Linear):

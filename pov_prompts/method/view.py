@@ -24,13 +24,13 @@ START_VALUES = 16
 
 
 class View(nn.Module):
-    """Assign a part, or None, to change it. It moves to the view's device.
+    """One camera's tokens and parts. Assign a part to set it, on the view's device, or None.
 
     Only the head and the rejection threshold depend on the classes.
 
     Attributes:
         tokens: For each layer that gets new prompts, by its index as text, `[P, D]`.
-        start: A few of the tokens' first values, or zeros if those were not recorded.
+        start: A few of the tokens' initial values, to tell whether they were trained; or zeros.
     """
 
     bottleneck: Bottleneck | None

@@ -201,7 +201,7 @@ class PromptedModel(ModelParts):
         return {index: view for index, view in views.items() if view.corrects}
 
     def refuses(self, familiarity: Tensor, view: str | None) -> Tensor:
-        """Which of these scores mean "none of these". A view with no threshold refuses none."""
+        """Which `familiarity` scores are under the view's threshold for "none of these", if any."""
         rejection = None if view is None else self.view_prompts.get(view).rejection
         return familiarity < (-torch.inf if rejection is None else rejection.threshold.item())
 
@@ -236,7 +236,7 @@ class PromptedModel(ModelParts):
         return replica
 
     def _layers(self, host: Host, view: ViewChoice | Passes, clips: Any) -> tuple[Layers, Tensor]:
-        """The way through the layers, and the view of each row of the output."""
+        """The `Layers` that run the host with these views' prompts, and each output row's view."""
         first = host.blocks[0] if len(host.blocks) else self.backbone
         if getattr(first, "_is_fsdp_managed_module", False):
             raise InputError("FSDP is unsupported: the wrapper needs whole weights. Use DDP.")

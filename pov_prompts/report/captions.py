@@ -65,7 +65,7 @@ def captioned_video(path: Path, *, overwrite: bool = False) -> Iterator[Captione
         try:
             yield video
         except BaseException as error:
-            if video.is_empty:  # An earlier result is not replaced by nothing.
+            if video.is_empty:  # With no frames, keep any earlier file.
                 raise
             stop = error
     if stop:

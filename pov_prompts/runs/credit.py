@@ -51,7 +51,7 @@ def backbone_changed(run: Run) -> bool:
 
 
 def baseline_of(run: Run, view: str | None) -> str | None:
-    """What a camera got before anything was trained for it, if there is such a thing to show."""
+    """The baseline that `evaluate` shows as `before` for this camera, or None if it has none."""
     if backbone_changed(run):
         return None
     if _is_added(run, view):

@@ -67,7 +67,7 @@ def _with_recognised_views(
 ) -> tuple[Outputs, list[str | None]]:
     """The outputs, and the view that each row got. A row with no camera's name may be given one."""
     model, rows = run.model, clips.rows
-    views = run.views_of(rows) if view is None else [view] * len(rows)
+    views: list[str | None] = run.views_of(rows) if view is None else [view] * len(rows)
     unnamed = [n for n, row in enumerate(rows) if not (view or row.view)]
     looks = bool(unnamed and appearances(model))
     found = infer_rows(run, rows, views, runtime, window, clips, looks=looks)

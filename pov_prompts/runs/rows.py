@@ -65,7 +65,7 @@ def respelled(manifest: Manifest, model: PromptedModel) -> Manifest:
 
 
 def still_classes(rows: Sequence[Row], sample: int = 200) -> list[str]:
-    """The labels of clips in which nothing moves, in a sample that takes all classes alike."""
+    """The labels of clips in which nothing moves, in a class-balanced sample."""
     each, taken, chosen = max(2, sample // len({row.label for row in rows})), Counter[object](), []
     for row in random.Random(0).sample(rows, len(rows)):
         taken[row.label] += 1

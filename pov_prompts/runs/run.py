@@ -106,12 +106,12 @@ class Run:
         )
 
     def stages(self, settings: Settings, runtime: Runtime, checkpoints: Path | None) -> Stages:
-        """Stages under these settings, which record themselves in the metrics."""
+        """Training stages with these settings. Each writes its losses into `metrics`."""
         self.model.gradient_checkpointing = settings.checkpointing
         return Stages(runtime, settings.tuning(), checkpoints, self.metrics)
 
     def remember(self, learned: Mapping[str, Sequence[str]]) -> None:
-        """Add to the footprint."""
+        """Add these hashes to the record of what the run has learned from."""
         for kind, hashes in learned.items():
             self.footprint[kind] = sorted({*self.footprint.get(kind, ()), *hashes})
 

@@ -171,7 +171,7 @@ class Settings:
         return Tuning(**{item.name: own[item.name] for item in fields(Tuning) if item.name in own})
 
     def job(self) -> dict[str, Any]:
-        """What an unfinished job must keep. The rest saves memory, or belongs to stage 2 alone."""
+        """The settings that must be the same to resume a job. The others are safe to change."""
         free = ("accumulation", "checkpointing", "view_epochs", "view_learning_rate")
         return {name: value for name, value in asdict(self).items() if name not in free}
 

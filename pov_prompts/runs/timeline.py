@@ -24,16 +24,16 @@ from pov_prompts.training.runtime import Runtime
 IDLE = "(idle)"
 
 SCALES = (2 / 3, 1, 1.5, 2.25)
-"""The lengths of the sliding windows, in training clips. The model knows whole actions best."""
+"""The sliding windows' lengths, as multiples of a training clip's, so that one fits each action."""
 
 STRIDE = 1 / 4
-"""As a share of a window's own length."""
+"""The step between windows, as a share of their length."""
 
 SHARPNESS = 4
-"""A window's vote weighs its top probability to this power: one that fits an action is sure."""
+"""A window's vote is weighted by its top probability to this power, to favour confident ones."""
 
 STEP = 1 / 12
-"""The timeline's resolution, and the evidence that a change of label costs, in training clips."""
+"""The timeline's resolution, and the penalty for a change of label, in training clips' lengths."""
 
 KNOWN = 0.5
 """A segment keeps its label if windows that pass the view's threshold cover this share of it."""
@@ -124,7 +124,7 @@ def _timeline(
         ]
         active = active_spans(camera, window)
         if idle and camera.recording.motion.activity.still and camera.end - camera.start >= window:
-            # Idle stretches are found against the usual motion, and this recording has none.
+            # Idle stretches are found relative to the typical motion, which is zero here.
             clips = _clips(run, camera, windows)
             windows = [one for n, one in enumerate(windows) if not is_still(clips[n]["clip"])]
             active = [(max(a, c), min(b, d)) for a, b in active for _, (c, d) in windows]

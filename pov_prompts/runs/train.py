@@ -56,7 +56,7 @@ FROM_SCRATCH = Budget(1e-3, clips=80_000, fewest=20, most=200, token_dropout=0.5
 FINE_TUNING = Budget(2e-4, clips=16_000, fewest=5, most=50, token_dropout=0.5)
 LORA = Budget(2e-3, clips=20_000, fewest=5, most=50, token_dropout=0.5)
 VIEWS = Budget(0.01, clips=2_000, most=20, token_dropout=0.5)
-VIEWS_AFTER_ACTIONS = replace(VIEWS, clips=400)  # The backbone fits its clips, so little is left.
+VIEWS_AFTER_ACTIONS = replace(VIEWS, clips=400)  # Stage 1 has fitted these clips already.
 SHARED_VIEW = "any camera"
 MASK_SHARE = 20 / 224
 
@@ -72,7 +72,7 @@ def source_rows(manifest: Manifest, settings: TrainSettings) -> Manifest:
 
 
 def threshold_rows(held_out: Manifest, source: Manifest) -> dict[str, list[Row]]:
-    """Each source camera's held-out rows, but for those labelled with other classes."""
+    """Each source camera's held-out rows, leaving out those whose label is an unknown class."""
     view_of, classes = speller(source.views), {name_key(str(row.label)) for row in source.rows}
     rows = [r for r in readable_rows(held_out) if not r.label or name_key(r.label) in classes]
     found = {view: [row for row in rows if view_of(row.view) == view] for view in source.views}

@@ -47,7 +47,7 @@ class AsUpright(OnView):
 def learn_warm_start(
     run: Run, rows: Sequence[Row], settings: TrainSettings, stages: Stages
 ) -> None:
-    """Learn a bottleneck under which turned and squashed clips read as the originals do."""
+    """Train a bottleneck adapter to give rotated and squashed clips their originals' features."""
     if len(rows) > BUDGET.clips:
         rows = random.Random(settings.seed).sample(rows, BUDGET.clips)
     model, every = run.model, range(len(rows))

@@ -41,10 +41,10 @@ class Seen(NamedTuple):
 
 @dataclass
 class _Pace:
-    """How a live camera's clock stands to this machine's.
+    """Tracks how far the labelling lags behind a live camera.
 
     Attributes:
-        offset: The difference between them when a frame last came with none waiting behind it.
+        offset: This machine's clock minus the camera's, when the queue was last empty.
         read: The frames that its thread has decoded; `taken` of them have left the queue.
     """
 

@@ -1,4 +1,4 @@
-"""A long job's output folder, with the checkpoints from which the same command goes on."""
+"""A long job's output folder, and the checkpoints that let the same command resume."""
 
 import hashlib
 import shutil
@@ -30,7 +30,7 @@ Source = str | Path | nn.Module
 def identity(
     recipe: object, rows: Sequence[Row], runtime: Runtime | None = None, *sources: Source
 ) -> str:
-    """A name for all that a result depends on. Moving the files elsewhere does not change it."""
+    """A hash of all that a result depends on. Moving the files elsewhere does not change it."""
     digests = file_digests(file for row in rows for file in (row.video, row.boxes) if file)
 
     rest = attrgetter(*(f.name for f in fields(Row) if f.repr and f.name not in ("video", "boxes")))

@@ -124,9 +124,10 @@ class CameraCheck:
         looks = looks.to(model.view_prompts.device)
         distances = {name: _distance(looks, camera) for name, camera in known.items()}
         rivals, limit = ([view], FAR) if view in known else (list(known), NEAR)
+        costs = {name: distances[name] + 2 * known[name].deviation.log().mean() for name in known}
         found = (
             name
-            for name in sorted(known, key=distances.__getitem__)
+            for name in sorted(known, key=lambda name: float(costs[name]))  # The likeliest first.
             if name != view
             and distances[name] < limit
             and all(_favours(looks, known[name], known[r]) for r in rivals if r != name)
@@ -141,9 +142,7 @@ class CameraCheck:
     @property
     def moved(self) -> bool:
         """Whether it looks neither like the named camera's nor like another known one's."""
-        return (
-            not self.looks_like and self.view in self.distances and self.distances[self.view] >= FAR
-        )
+        return not self.looks_like and self.distances.get(self.view or "", 0) >= FAR
 
     @property
     def ok(self) -> bool:

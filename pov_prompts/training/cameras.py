@@ -50,7 +50,7 @@ def _for_new_classes(head: ViewHead, old: Tensor) -> ViewHead:
 def keep_added_views(
     model: PromptedModel, old_classifier: Any, features: Tensor, labels: Tensor
 ) -> list[str]:
-    """After a new classifier was trained on these clips, keep what still holds of each view's head.
+    """After a change of classes, keep each added view's head for the classes that remain.
 
     Returns a sentence for each added view.
     """

@@ -65,7 +65,7 @@ def _sample(
     found = read(
         model, chosen, None if kind else views, stages.runtime, raw=True, describe=is_plain
     )
-    classifier = model.host.classifier  # An opaque host is sure of it only after a read.
+    classifier = model.host.classifier  # An opaque host finds it on its first call.
     if not isinstance(classifier, nn.Linear) or classifier.bias is None:
         raise InputError("This model has no linear head to solve. Wrap it with classes=.")
     if (most := int(examples.labels.max())) >= classifier.out_features:
@@ -87,7 +87,7 @@ def _mean(solutions: Sequence[Heads]) -> Heads:
 
 
 class CrossFitted(Objective):
-    """Prompts learn from heads that have not fitted the clip, so there is something to learn."""
+    """Trains prompts under heads that left the clip out. Its own head would give it no loss."""
 
     heads: Tensor
     labels: Tensor

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from pov_prompts.training.ridge import Ridge, Standardised, balancing_weights, best_scale
 
 SHARED = 0.5
-"""The share of each head that all kinds of view learn together."""
+"""The kernel between clips of different kinds of view is scaled by this, so heads share data."""
 
 
 class Sample(NamedTuple):

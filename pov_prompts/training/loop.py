@@ -25,7 +25,7 @@ from pov_prompts.training.gradients import Step, activation_budget, batch_norms
 from pov_prompts.training.placing import place
 from pov_prompts.training.runtime import Runtime
 
-# A step that overflows is lost, and a short fit has few, so this is under PyTorch's usual 2**16.
+# float16's first loss scale. PyTorch's 2**16 would make a short fit skip many of its few steps.
 _FIRST_LOSS_SCALE = 2.0**10
 
 
@@ -152,7 +152,7 @@ class _Batches:
         while True:
             objective.zero_grad()
             step = Step(objective, runtime, seed, scale)
-            if self._reading is None:  # Only CUDA fails in time, so the first step is measured.
+            if self._reading is None:  # Only CUDA reports running out of memory, so measure it.
                 self._reading = self._read(number)
                 if self._can_cut():
                     trained = (p for p in objective.parameters() if p.requires_grad)

@@ -1,4 +1,4 @@
-"""Ridge regression in its dual form, where leaving rows out costs next to nothing.
+"""Ridge regression in its dual form, where cross-validation has a closed form.
 
 Axes: `N` rows, `F` features, `K` outputs.
 """
@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 PENALTY = 0.2
-"""As a share of a row's mean squared length."""
+"""The default ridge penalty, as a share of a row's mean squared norm."""
 
 MOST_ROWS = 4096
 """More rows are solved in random parts, whose solutions are averaged. That bounds the memory."""
 
-_INTERCEPT = 1e3  # A constant feature this large goes all but unpenalised.
+_INTERCEPT = 1e3  # A large constant feature acts as an unpenalised intercept.
 
 
 def random_parts(count: int, seed: int, cost: float = 1.0) -> list[Tensor]:
@@ -31,7 +31,7 @@ def balancing_weights(shares: Tensor) -> Tensor:
 
 
 def best_scale(logits: Tensor, targets: Tensor) -> float:
-    """The factor that makes `logits` likeliest to give `targets`; 0 if they say nothing of them."""
+    """Temperature scaling: the factor on `logits` with the least cross-entropy to `targets`."""
     spread = (logits.amax(1) - logits.mean(1)).mean().clamp_min(1e-9)
     scales = F.pad(torch.logspace(-1, 1.2, 23), (1, 0)) / spread
     losses = torch.stack([F.cross_entropy(scale * logits, targets) for scale in scales])
@@ -63,7 +63,7 @@ class Standardised:
         return self.rows @ self.rows.T
 
     def linear(self, coefficients: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The weight `[K, F]` and bias `[K]` that do to raw features what `gram @` these does."""
+        """Turn dual coefficients into the weight `[K, F]` and bias `[K]` for raw features."""
         weight = coefficients.T @ (self.rows if rows is None else rows) / self.scale
         return weight, -weight @ self.mean
 
