@@ -2,11 +2,12 @@
 
     python benchmarks/recordings sync CLIPS.csv [--count 50] [--hour]
     python benchmarks/recordings timeline CLIPS.csv --run RUN --people s05,s06
+    python benchmarks/recordings unbroken ROWS.csv --run RUN
     python benchmarks/recordings adapt CLIPS.csv --run RUN --people s05,s06 \\
         --learners s04,s05,s06 --views cam3,cam4
 
-The manifests hold each event from every camera. The last two need a `subject` column, and people
-whom the run has not seen.
+The manifests hold each event from every camera. `timeline` and `adapt` need a `subject` column, and
+people whom the run has not seen. `unbroken` joins nothing: it takes timed rows of uncut videos.
 """
 
 import argparse
@@ -26,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("measurement", choices=["sync", "timeline", "adapt"])
+    parser.add_argument("measurement", choices=["sync", "timeline", "unbroken", "adapt"])
     parser.add_argument("manifests", type=Path, nargs="+")
     parser.add_argument("--count", type=int, default=50, help="pairs of videos to synchronise")
     parser.add_argument("--hour", action="store_true", help="also still videos and a drifting hour")
@@ -46,6 +47,10 @@ def main() -> None:
             if options.hour:
                 offsets.still(manifest, folder)
                 offsets.hour(manifest, folder)
+        elif options.measurement == "unbroken" and options.run:
+            import timelines
+
+            timelines.unbroken(options.run, manifest)
         elif not (options.run and options.people):
             parser.error("give --run and --people")
         elif options.measurement == "timeline":

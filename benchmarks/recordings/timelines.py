@@ -14,6 +14,7 @@ from pov_prompts.runs import timeline
 from pov_prompts.runs.predict import predict
 from pov_prompts.runs.run import Run
 from pov_prompts.training.runtime import Runtime
+from pov_prompts.training.scores import indices_by
 
 
 def share_right(scene: Scene, starts: Sequence[float], labels: Sequence[str]) -> float:
@@ -39,6 +40,30 @@ def remembering(infer: Callable) -> Callable:
         return known[key]
 
     return remembered
+
+
+def unbroken(source: str, manifest: Manifest) -> None:
+    """Score real uncut videos, over the time that their rows label."""
+    run, runtime, shares = Run.load(source), Runtime(), defaultdict(lambda: defaultdict(list))
+    timeline.infer = remembering(timeline.infer)
+    known = [row for row in manifest.rows if row.view in run.model.views]
+    for (video, view), places in indices_by([(row.video, row.view) for row in known]).items():
+        rows, whole = [known[place] for place in places], [Row(video, view)]
+        times = np.array([np.linspace(row.start, row.end, 18)[1:-1] for row in rows])
+        truth = np.array([row.label for row in rows])[:, None]
+        for name, idle in (("timeline", True), ("timeline, `--no-idle`", False)):
+            [result] = timeline.predict_timelines(run, whole, runtime, idle=idle)
+            starts, labels = zip(
+                *((s["start"], s["label"]) for s in result["segments"]), strict=True
+            )
+            found = np.array(labels)[np.searchsorted(starts, times) - 1]
+            shares[name][view] += (found == truth).mean(1).tolist()
+        trimmed = np.array(best_labels(run, rows, runtime))
+        shares["trimmed clips"][view] += (trimmed == truth[:, 0]).tolist()
+    print("| Method | Camera | Time labelled right (%) | Rows |\n|---|---|---|---|")
+    for method, by_view in shares.items():
+        for view, values in by_view.items():
+            print(f"| {method} | {view} | {100 * np.mean(values):.1f} | {len(values)} |")
 
 
 def best_labels(run: Run, rows: Sequence[Row], runtime: Runtime) -> list[str]:

@@ -68,19 +68,19 @@ def write_clips(folder: Path, size: tuple[int, int], count: int) -> manifest.Man
     return manifest.Manifest(folder / "clips.csv", rows)
 
 
-def plain_clip(row: manifest.Row, *, seek: bool) -> Tensor:
+def plain_clip(row: manifest.Row, count: int = FRAMES, side: int = SIDE, *, seek: bool) -> Tensor:
     """Decode from the start, or seek for each frame. Only the wanted frames are scaled."""
     frames = []
     with av.open(row.video) as container:
         stream = container.streams.video[0]
         decoded = container.decode(stream)
-        for part in range(FRAMES):
-            moment = (row.start or 0) + (part + 0.5) * SEGMENT / FRAMES
+        for part in range(count):
+            moment = (row.start or 0) + (part + 0.5) * SEGMENT / count
             if seek:
                 container.seek(int(moment / stream.time_base), stream=stream)
                 decoded = container.decode(stream)
             frame = next(f for f in decoded if f.time + 1 / FPS > moment)
-            frames.append(frame.reformat(SIDE, SIDE, "rgb24").to_ndarray())
+            frames.append(frame.reformat(side, side, "rgb24").to_ndarray())
     return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
 
 
@@ -160,13 +160,48 @@ def predicting(folder: Path, device: torch.device, *, int8: bool) -> Measured:
     return speed_up(plain, ours), partial(by_operator, ours)
 
 
+def default_recipe(folder: Path, device: torch.device, *, int8: bool) -> Measured:
+    """The plain loop classifies the mean of the frames' class tokens, so it pools no descriptor."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    source = write_clips(folder, (256, 340), 32 if device.type == "cpu" else 640)
+    shape = {"size": 112, "num_classes": 2, "framewise": True, "pretrained": False}
+    backbone, preprocessing = load_backbone("timm/vit_small_patch14_dinov2", **shape)
+    options = {"num_tokens": 0, "classes": ["a", "b"], "preprocessing": preprocessing}
+    run = Run(wrap_with_view_prompts(backbone.to(device), ["front"], **options))
+    stock = (
+        Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+        .to(device)
+        .eval()
+    )
+    head, runtime = torch.nn.Linear(384, 2).to(device), Runtime(device=device)
+
+    @torch.no_grad()
+    def plain() -> None:
+        for first in range(0, len(source.rows), MAIN.batch):
+            rows = source.rows[first : first + MAIN.batch]
+            clips = torch.stack([plain_clip(row, 8, 112, seek=False) for row in rows])
+            frames = preprocessing(clips.to(device)).transpose(1, 2).flatten(0, 1)
+            with runtime.autocast():
+                head(stock(frames).pooler_output.unflatten(0, (-1, 8)).mean(1)).softmax(1).cpu()
+
+    def ours() -> None:
+        predict(run, readable_rows(source), Runtime(device=device, int8=int8))
+
+    return speed_up(plain, ours), partial(by_operator, ours)
+
+
 def rows(folder: Path, device: torch.device) -> list[Row]:
     loop, seeking = "a plain float32 loop", "PyAV, a seek for each frame"
     vnni = bool({"avx512_vnni", "avx_vnni"} & machine.FEATURES)
     half = fastest_precision(device) != "float32"
     train, decode = partial(epoch, folder, device), partial(decoding, folder)
     exact, rough = (partial(predicting, folder, device, int8=int8) for int8 in (False, True))
+    dino, dino_int8 = (partial(default_recipe, folder, device, int8=int8) for int8 in (False, True))
+    same = "a plain loop, same precision"
     found = [
+        ratio_row("default", "`predict` with the default DINOv2-small", same, 2, dino),
+        ratio_row("default-int8", "The same, with `--int8`", "that loop", 2, dino_int8),
         ratio_row("epoch", "An epoch of `train` on 720p files", loop, 5 if half else 1.5, train),
         ratio_row("predict", "`predict` on many clips", loop, 1.4, exact),
         ratio_row("predict-int8", "The same, with `--int8`", loop, 4 if vnni else 2, rough),

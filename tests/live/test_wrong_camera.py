@@ -12,17 +12,17 @@ from tests.live.test_watch import lines
 from tests.test_frozen import fresh
 
 BACKGROUNDS = {"left": (170, 40, 40), "right": (40, 170, 40), "wrist": (40, 40, 170)}
-ELSEWHERE = (15, 15, 15)
+ELSEWHERE = (190, 190, 190)
 RECIPE = ["--backbone", "mvit-tiny", "--stage", "views", "--frames", 4, "--size", 32]
 
 
 def filmed(background, action, seed, count=8):
-    """A white bar moves across or down, before a noisy background whose light varies by take."""
+    """A white square moves across or down, before a noisy background whose light varies by take."""
     rng = np.random.default_rng([*background, seed])
     light = np.add(background, rng.integers(-12, 13, 3))
     frames = (light + rng.integers(0, 40, (count, 32, 32, 3))).astype(np.uint8)
     for n, frame in enumerate(frames, rng.integers(24)):
-        (frame if action else frame.swapaxes(0, 1))[3 * n % 28 : 3 * n % 28 + 4] = 255
+        (frame if action else frame.swapaxes(0, 1))[3 * n % 28 : 3 * n % 28 + 4, 12:16] = 255
     return frames
 
 
