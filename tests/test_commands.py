@@ -299,6 +299,7 @@ def test_the_demo_trains_with_masks_and_adds_the_head_camera(tmp_path):
     table = cli("demo", "--out", tmp_path, "--epochs", 1, "--repeats", 2).out
     assert load_pretrained(tmp_path / "adapted").views[-1] == "head"
     assert "before adapting" in table and "verb top-1" in table and "synthetic" in table
+    assert "never filmed" in table and len(read_manifest(tmp_path / "adapt.csv").rows) == 9 * 5
     assert load_pretrained(tmp_path / "run").masks is not None
     assert "already exists" in cli("demo", "--out", tmp_path, fails=True).err
 

@@ -90,7 +90,7 @@ def test_each_clip_gets_the_head_of_its_kind_and_one_kind_is_plain_ridge():
         centres[(labels + turn) % 3] + shift + 0.3 * torch.randn(60, 40)
         for turn, shift in ((0, 0), (1, 5))
     )
-    heads = solve_heads([Sample(x, shares, torch.arange(60)) for x in (first, second)], emphasis)
+    heads, _ = solve_heads([Sample(x, shares, torch.arange(60)) for x in (first, second)], emphasis)
     mixed = MixedHeads(40, 3, 2)
     values = (heads.weights[0], heads.biases[0], *heads[2:], emphasis, *(t[1:] for t in heads[:2]))
     mixed.load_state_dict(dict(zip(mixed.state_dict(), values, strict=True)))
@@ -99,7 +99,7 @@ def test_each_clip_gets_the_head_of_its_kind_and_one_kind_is_plain_ridge():
     inputs = Standardised(first)
     system = inputs.rows.T @ inputs.rows + PENALTY * torch.eye(40)
     plain = torch.linalg.solve(system, inputs.rows.T @ shares).T / inputs.scale
-    alone = solve_heads([Sample(first, shares, torch.arange(60))], emphasis).weights[0]
+    alone = solve_heads([Sample(first, shares, torch.arange(60))], emphasis)[0].weights[0]
     assert_equal(F.normalize(alone), F.normalize(plain), 1e-3)
 
 
@@ -163,8 +163,10 @@ def test_commands_share_a_cache_and_notice_a_replaced_file(tiny_run, tmp_path, m
     cli("evaluate", tiny_run, manifest, *cache)
     first = best()
     with monkeypatch.context() as patch:
-        patch.delattr("pov_prompts.data.dataset.ClipDataset.__getitem__")
+        patch.delattr("pov_prompts.training.reading._run")
         assert best(*cache) == first | {"probability": pytest.approx(first["probability"])}
+        patch.delattr("pov_prompts.data.dataset.ClipDataset.__getitem__")
+        cli("evaluate", tiny_run, manifest, *cache)
     write_video(rows[0]["video"], action_frames(1), 8)
     assert best(*cache)["label"] == best()["label"] != first["label"]
 

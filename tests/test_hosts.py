@@ -1,5 +1,7 @@
 """Every host, against its own output and against a slow, plain reference."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -95,20 +97,23 @@ def plain_block(block, x, grid, num_prompts):
 @pytest.mark.parametrize("level", ["model", "block", "layer", [1, 3]])
 def test_the_prompted_step_equals_a_plain_reference(name, level):
     model, clips = wrapped(name, level=level, num_tokens=3)
-    host, ids = model.backbone.requires_grad_(True), torch.tensor([2, 0, 2])
-    encoding = host.pos_encoding
-    x = encoding(host.conv_proj(clips).flatten(2).mT)
+    model.backbone.requires_grad_(True)
+    exact, ids = copy.deepcopy(model).double(), torch.tensor([2, 0, 2])
+    host, encoding = exact.backbone, exact.backbone.pos_encoding
+    x = encoding(host.conv_proj(clips.double()).flatten(2).mT)
     grid, held = (encoding.temporal_size, *encoding.spatial_size), 0
     for index, block in enumerate(host.blocks):
         if str(index) in model.view_prompts.tokens:
-            new = model.view_prompts.tokens[str(index)][ids]
+            new = exact.view_prompts.tokens[str(index)][ids]
             x, held = torch.cat([x[:, : x.shape[1] - held], new], 1), 3
         x, grid = plain_block(block, x, grid, held) if held else block(x, grid)
     expected, found = host.head(host.norm(x)[:, 0]), model(clips, ids)
-    assert_equal(found, expected)
-    parameters = list(model.parameters())
-    ours, theirs = (torch.autograd.grad(y.square().sum(), parameters) for y in (found, expected))
-    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=2e-4)
+    assert_equal(found, expected.float())
+    ours, theirs = (
+        torch.autograd.grad(y.square().sum(), list(owner.parameters()))
+        for y, owner in ((found, model), (expected, exact))
+    )
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=2e-4, check_dtype=False)
 
 
 def test_eva_prompts_act_as_unrotated_prefix_tokens():

@@ -16,6 +16,7 @@ from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.prompts import ViewPrompts
 from pov_prompts.report.tables import print_comparison
 from pov_prompts.runs import evaluate as scoring
+from pov_prompts.runs import predict
 from pov_prompts.runs.run import Run
 from pov_prompts.runs.settings import AdaptSettings
 from pov_prompts.training.runtime import Runtime
@@ -55,11 +56,11 @@ def test_without_tokens_only_an_added_camera_runs_twice(tiny_run, tiny_data, mon
     run, test, passes = Run.load(tiny_run), read_manifest(tiny_data / "test.csv"), []
     run.model.view_prompts = ViewPrompts(["a", "b"], {}, 0)
 
-    def infer(model, clips, *others, real=scoring.infer, **options):
+    def infer(model, clips, *others, real=predict.infer, **options):
         passes.append(len(clips) * (1 + options.get("unprompted", False)))
         return real(model, clips, *others, **options)
 
-    monkeypatch.setattr(scoring, "infer", infer)
+    monkeypatch.setattr(predict, "infer", infer)
     plain = scoring.evaluate(run, test, Runtime()).scores
     assert passes == [12] and "before" not in plain["all"]
     views = scoring.evaluate(add_wrong_view(run, test.rows), test, Runtime()).scores["views"]

@@ -31,6 +31,7 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", default=["rig", *sets.REAL])
     parser.add_argument("--jobs", type=int, default=1, help="processes for the slower tables")
     parser.add_argument("--every-camera", action="store_true", help="a column for each of them")
+    parser.add_argument("--figures", type=Path, help="a folder for the README's two pictures")
     parser.add_argument(
         "--tuning",
         action="store_true",
@@ -43,5 +44,5 @@ if __name__ == "__main__":
             folds += sets.rotated(args.data, name, args.tuning)
     for name in args.tables:
         start = time.perf_counter()
-        TABLES[name](folds, Bench(args.cache, args.jobs, args.every_camera))
+        TABLES[name](folds, Bench(args.cache, args.jobs, args.every_camera, args.figures))
         print(f"\n{name} took {time.perf_counter() - start:.0f} s on {RUNTIME}.")

@@ -27,6 +27,7 @@ class Bench:
     cache: Path
     jobs: int = 1
     every_camera: bool = False
+    figures: Path | None = None
 
     def cells(self, work, cases):
         """`work(self, *case)` for each case. A case's `repr` names it, and its result is JSON."""

@@ -5,6 +5,7 @@ import random
 import torch
 from camera import START, Camera, half_of, hits_of
 from cells import RUNTIME
+from figures import draw_figures
 from sets import of
 from tables import MAIN, Results, columns_of, print_table
 
@@ -109,6 +110,8 @@ def frozen(folds, bench):
         for view in fold.cameras:
             measure(Camera.of(run, fold, view), columns_of(fold, view), results)
     report(results, results.columns(None if bench.every_camera else MAIN))
+    if bench.figures:
+        draw_figures(results, folds, bench)
 
 
 def report(results, columns):

@@ -12,8 +12,8 @@ from pov_prompts.runs.settings import TrainSettings
 from pov_prompts.runs.train import learn, rewrapped
 from pov_prompts.training.placing import place
 
-MVIT = TrainSettings(backbone="mvit-tiny", size="96", epochs=40, view_epochs=2, batch_size=32)
-SEEDS, CAMERAS, BARE = (0, 1, 2), ("head", "top"), "source only"
+MVIT = TrainSettings(backbone="mvit-tiny", epochs=30, view_epochs=2)
+SEEDS, CAMERAS, BARE = (0,), ("head", "top"), "source only"
 
 
 def _settings(seed, masks):

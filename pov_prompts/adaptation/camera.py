@@ -137,7 +137,8 @@ def adapt(
             takes one pass over the clips.
         method: `"auto"`, or `"tent"`, `"shot"`, `"aad"` or `"paper"`.
         augmented: For gradient steps, the same clips under your own random augmentation. By default
-            they are zoomed, turned and shifted a little, and their colour channels are shuffled.
+            they are zoomed, turned and shifted a little and, unless the backbone relies on colour,
+            their colour channels are shuffled.
         rank: Of the view's bottleneck adapter.
         epochs: For gradient steps, like `learning_rate`, `batch_size` and `accumulation`.
         precision: `"auto"`, `"bfloat16"` or `"float16"` turn on autocast.
@@ -148,7 +149,7 @@ def adapt(
     clips = inputs_of(model, clips, precision=precision)
     count = len(clips)
     if augmented is None:  # Only a known host's last two axes are sure to be a picture's.
-        augmented = clips if model.is_opaque else Jittered(clips, method not in PUBLISHED)
+        augmented = clips if model.is_opaque else Jittered(clips)
     else:
         augmented = _beside(model, augmented, "augmented", count, precision).clips
     footage = Footage(

@@ -53,6 +53,7 @@ class Check:
             more alike than classmates usually are. Stretches would hold out whole classes of a
             data set that is sorted by class.
         checkable: `[N]`, whether another fold has a clip of the same class to learn from.
+        missing: The share of the classes that no target names.
     """
 
     def __init__(self, evidence: Evidence, current: Tensor, classify: bool) -> None:
@@ -69,6 +70,7 @@ class Check:
             usual = alike[known[:, None], known][classmates].median().clamp_min(usual)
             self.folds = stretches(alike, usual, groups)[known]
         self.checkable = self._repeated(self.folds)
+        self.missing = 1 - len(self.classes.unique()) / current.shape[1] if classify else 0.0
         self.is_mostly_unlabelled = len(known) < len(current) / 2
 
     def _repeated(self, groups: Tensor) -> Tensor:
@@ -80,6 +82,10 @@ class Check:
             return (outputs.argmax(1) == self.classes).float()
         variance = self.targets.var(0, correction=0).sum().clamp_min(1e-12)
         return 1 - (outputs - self.targets).square().sum(1) / variance
+
+    def balanced(self, held_out: Tensor, unfilmed: Tensor) -> Tensor:
+        """For each clip, its expected score if its class is unfilmed as often as any class is."""
+        return self.scores(held_out).lerp(self.scores(unfilmed), self.missing)
 
     @cached_property
     def is_real(self) -> bool:
@@ -145,7 +151,7 @@ class Check:
         if self.is_sparse:  # No cross-validation: assume that a label fixes a fifth of the errors.
             is_labelled = self.evidence.labels[self.evidence.known] != UNLABELLED
             gain = (shares * is_labelled) @ (1 - before) / (5 * total)
-            lacking = 1 - len(self.classes.unique()) / total
+            lacking = self.missing
         if self.is_mostly_unlabelled:  # A class may be filmed, though it has no label.
             lacking = min(lacking, 1 - effective_classes(self.everywhere.softmax(1)) / total)
         return bool(gain + lacking * self.unfilmed_gain(unfilmed) >= -TOLERANCE)

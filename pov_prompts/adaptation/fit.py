@@ -112,7 +112,7 @@ def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -
     """
     # The class prior is capped by the share of classes that were filmed, to protect the others.
     weights[3] = weights[3].clamp(max=weights[3].abs() * check.confirmed.float().mean())
-    missing = 1 - len(check.classes.unique()) / held_out.shape[1]
+    missing = check.missing
     step = torch.tensor([0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25])
     best, most = weights, -torch.inf
     for share in (1.0, 0.5, 0.25):
@@ -131,12 +131,17 @@ def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -
     return best
 
 
+def _unit(outputs: Tensor) -> Tensor:
+    """The factor that gives centred logits a standard deviation of 1."""
+    return 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
+
+
 def fit_classes(
     check: Check, view: View, outputs: Tensor, chosen: Hyperparameters | None
 ) -> tuple[Candidate, Hyperparameters]:
     """Give `view`, whose logits for all the clips are `outputs`, a head for the check's targets."""
     evidence, targets, known = check.evidence, check.targets, check.evidence.known
-    unit = 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
+    unit = _unit(outputs)
     own, penalty = unit * centred(outputs), chosen.penalty if chosen else _penalty(check, targets)
     first = _Terms(check, own, known, targets, penalty)
     held_out = first.held_out(check.folds)
@@ -162,6 +167,25 @@ def fit_classes(
     bias = bias + weighed(final.ridge.intercept) + weights[3] * final.tilt
     view = with_head(view, ViewHead(weight, bias, weights[0] * unit))
     return Candidate(view, held_out @ weights, unfilmed @ weights), chosen
+
+
+def blended(
+    check: Check, candidate: Candidate, chosen: Hyperparameters, outputs: Tensor, rows: Tensor
+) -> Hyperparameters:
+    """Weights that mix the candidate's logits with `outputs`, those of its view with no head.
+
+    A head favours the filmed classes, so it can undo what prompts gain on the others. The mix is
+    the one with the best `check.balanced` score on `rows`, which the prompts did not train on.
+    """
+    own = outputs[check.evidence.known]
+
+    def score(share: float) -> float:
+        mixed = (logits.lerp(own, share) for logits in (candidate.held_out, candidate.unfilmed))
+        return check.balanced(*mixed)[rows].mean().item()
+
+    share = max((0.0, 0.5, 0.75, 0.9), key=score) if check.missing else 0.0
+    alone = torch.tensor([1 / _unit(outputs), 0, 0, 0])
+    return chosen._replace(weights=chosen.weights.lerp(alone, share))
 
 
 def fit_outputs(

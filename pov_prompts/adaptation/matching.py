@@ -16,13 +16,13 @@ from torch.nn import functional as F
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts.adaptation.check import Check
 from pov_prompts.adaptation.evidence import Evidence, Footage, read_own
+from pov_prompts.adaptation.variety import training_pairs
 from pov_prompts.hosts.layers import Layers
 from pov_prompts.method.bottlenecks import Bottleneck, new_bottleneck
 from pov_prompts.method.view import View
 from pov_prompts.model.prompted import PromptedModel
 from pov_prompts.training.loop import Schedule
 from pov_prompts.training.objectives import OnView
-from pov_prompts.training.reading import Chosen
 from pov_prompts.training.ridge import moments
 from pov_prompts.training.stages import Stages
 from pov_prompts.training.tuning import Budget, Tuning
@@ -34,8 +34,7 @@ TEMPERATURE = 0.05
 @cpu_by_default()
 def held_out(check: Check) -> Tensor:
     """Marks a fifth of the clips for validation: whole takes, or classes if many are unfilmed."""
-    lacks_classes = check.classify and len(check.classes.unique()) < 0.8 * check.targets.shape[1]
-    for units in (check.classes * lacks_classes, check.takes, check.stretches):
+    for units in (check.classes * (check.missing > 0.2), check.takes, check.stretches):
         names, numbers = units.unique(return_inverse=True)
         if len(names) >= 4:
             break
@@ -59,11 +58,11 @@ class Matching(OnView):
     deviation: Tensor
 
     def __init__(
-        self, model: PromptedModel, view: str, evidence: Evidence, rows: Tensor, example: Tensor
+        self, model: PromptedModel, view: str, targets: Tensor, deviation: Tensor, example: Tensor
     ) -> None:
         super().__init__(model, view)
-        self.register_buffer("deviation", evidence.teacher_deviation)
-        self.register_buffer("targets", evidence.teacher_features[rows] / self.deviation)
+        self.register_buffer("deviation", deviation)
+        self.register_buffer("targets", targets / deviation)
         host, trace = model.host, list[Tensor]()
         with torch.no_grad():
             Layers()(host, *host.embed(example[None].to(model.view_prompts.device)), trace=trace)
@@ -116,10 +115,11 @@ def train_prompts(
                 view.bottleneck = new_bottleneck(model.host.widths, tuning.rank)
     if not list(view.parameters()):
         return None
-    prompts[name], indices = view, evidence.indices[rows].tolist()
+    clips, targets = training_pairs(model, footage, evidence, rows, stages.runtime)
+    prompts[name], example = view, footage.clips[clips.indices[0]]
     try:
-        objective = Matching(model, name, evidence, rows, footage.clips[indices[0]])
-        stages.learn(f"{name}: prompts", objective, Chosen(footage.augmented, indices), BUDGET)
+        objective = Matching(model, name, targets, evidence.teacher_deviation, example)
+        stages.learn(f"{name}: prompts", objective, clips, BUDGET)
         raw = read_own(model, footage, evidence.indices, stages.runtime)
     finally:
         prompts[name] = current

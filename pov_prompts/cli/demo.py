@@ -7,6 +7,8 @@ import typer
 
 from pov_prompts.cli import options
 
+UNFILMED = ("lift block", "lower ball", "separate pyramid")
+
 
 def demo(
     context: typer.Context,
@@ -26,10 +28,11 @@ def demo(
     """
     import shlex
 
+    from pov_prompts._utils.errors import listed
     from pov_prompts._utils.files import refuse_existing
     from pov_prompts._utils.progress import say
     from pov_prompts.data.demo import FIXED_VIEWS, HEAD_VIEW, write_demo
-    from pov_prompts.data.manifest import read_manifest
+    from pov_prompts.data.manifest import Manifest, read_manifest
     from pov_prompts.report.tables import print_scores
     from pov_prompts.runs.evaluate import evaluate
     from pov_prompts.training.runtime import Runtime
@@ -43,7 +46,7 @@ def demo(
             "test_repeats": repeats // 2,
             "adapt_repeats": repeats // 2,
         }
-        write_demo(out, **sizes, overwrite=overwrite)
+        write_demo(out, **sizes, unfilmed=UNFILMED, overwrite=overwrite)
     recipe = ["--backbone", "mvit-tiny", "--epochs", epochs, "--view-epochs", 1, "--no-starter"]
     for command in (
         ["train", out / "train.csv", "--views", ",".join(FIXED_VIEWS), *recipe, "--out", run],
@@ -56,9 +59,17 @@ def demo(
 
     say(f"\n$ pov-prompts {shlex.join(['evaluate', str(adapted), str(out / 'test.csv')])}")
     test, runtime = read_manifest(out / "test.csv"), Runtime(device=device)
-    scores = evaluate(options.load_run(str(adapted)), test, runtime).scores
+    loaded = options.load_run(str(adapted))
+    scores = evaluate(loaded, test, runtime).scores
     print_scores(scores)
-    first, last = (scores["views"][HEAD_VIEW][key]["top1"] for key in ("before", "action"))
-    typer.echo(
-        f"The head camera scores {first:.1%} before adapting and {last:.1%} after, with no labels."
-    )
+    unfilmed = [row for row in test.rows if row.view == HEAD_VIEW and row.label in UNFILMED]
+    for what, found in {
+        "all actions": scores,
+        f"the actions that it never filmed, {listed(UNFILMED)}": evaluate(
+            loaded, Manifest(test.path, unfilmed), runtime
+        ).scores,
+    }.items():
+        first, last = (found["views"][HEAD_VIEW][key]["top1"] for key in ("before", "action"))
+        typer.echo(
+            f"The head camera scores {first:.0%} before adapting and {last:.0%} after, on {what}."
+        )

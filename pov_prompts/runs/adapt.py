@@ -107,7 +107,7 @@ def apply_plan(
     footage = Footage(
         plan.view,
         run.inputs(rows),
-        Jittered(augmented, recolour=True) if settings.method in ("auto", "pairs") else augmented,
+        Jittered(augmented) if settings.method in ("auto", "pairs") else augmented,
         label_tensor([row.label for row in rows], len(rows), run.classes),
         teachers,
         group_numbers([row.recording or row.video for row in rows], len(rows)),

@@ -116,6 +116,8 @@ def test_cameras_go_on_when_one_breaks(tiny_run, tmp_path, live):
 def test_ctrl_c_keeps_the_output_while_standard_input_is_silent(tiny_run, tmp_path):
     command = [sys.executable, "-m", "pov_prompts", "watch", tiny_run, "-", "--json"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    # A test run in a shell's background ignores SIGINT, and its children would inherit that.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([*command, "--out", tmp_path / "out.mp4"], **pipes) as process:
         process.stdin.write(acted(tmp_path / "v.ts").read_bytes())
         process.stdin.flush()

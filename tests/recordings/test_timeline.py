@@ -55,10 +55,10 @@ def test_a_timeline_in_each_form(tiny_run, take, tmp_path):
 def test_cameras_are_synchronised_and_fused(tiny_run, take, tmp_path, monkeypatch):
     def sure_only_in_turn(run, camera, view, spans, times, runtime):
         """Each camera is faintly wrong for half of the time."""
-        votes = real(run, camera, view, spans, times, runtime)
+        votes, known = real(run, camera, view, spans, times, runtime)
         blind = (times < 11) == (view == "a")
         votes[blind] = 0.1 * votes[blind, ::-1]
-        return votes
+        return votes, known
 
     real = timeline._votes
     monkeypatch.setattr(timeline, "_votes", sure_only_in_turn)

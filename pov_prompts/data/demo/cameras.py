@@ -45,7 +45,7 @@ class PinholeCamera:
 
 
 def place_camera(view: str, num_frames: int, rng: np.random.Generator) -> PinholeCamera:
-    """A fixed camera, or the head camera, which looks steeply down from close by, and sways."""
+    """A fixed camera, or the head camera, which is worn askew, looks steeply down, and sways."""
     position, target, up = np.zeros((3, num_frames, 3))
     target[:, 2], up[:, 2] = 0.35, 1
     if view == HEAD_VIEW:
@@ -53,7 +53,7 @@ def place_camera(view: str, num_frames: int, rng: np.random.Generator) -> Pinhol
         sway = np.sin(phase)
         position += (0, -0.45, 1.4) + 0.08 * sway[:, :3]
         target += (0, 0, -0.15) + 0.1 * sway[:, 3:6]
-        up[:, 0] = 0.1 * sway[:, 6]
+        up[:, 0] = 0.3 + 0.1 * sway[:, 6]
     else:
         position += _POSITIONS[view]
     forwards = _unit(target - position)

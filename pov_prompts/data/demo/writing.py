@@ -1,5 +1,6 @@
 """The demo scene as video files, box files and manifests."""
 
+from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def write_demo(
     train_repeats: int = 10,
     test_repeats: int = 5,
     adapt_repeats: int = 0,
+    unfilmed: Collection[str] = (),
     num_frames: int = 12,
     side: int = 64,
     overwrite: bool = False,
@@ -39,6 +41,7 @@ def write_demo(
         train_repeats: How often each of the 12 actions is performed for training.
         test_repeats: Likewise for testing. These are other performances.
         adapt_repeats: Likewise for `adapt.csv`, which has no labels. With 0 it is not written.
+        unfilmed: The actions to leave out of `adapt.csv`, such as `"lift block"`.
         side: The frames' height and width, an even number.
     """
     if (
@@ -52,6 +55,8 @@ def write_demo(
     folder = Path(folder).resolve()
     repeats = {"train": train_repeats, "test": test_repeats, "adapt": adapt_repeats}
     splits = {split: _events(folder, split, count) for split, count in repeats.items() if count}
+    if adapt_repeats:
+        splits["adapt"] = [e for e in splits["adapt"] if f"{e[0].verb} {e[0].noun}" not in unfilmed]
     refuse_existing(*(folder / f"{split}.csv" for split in splits), overwrite=overwrite)
     events = [event for split in splits.values() for event in split]
     stems = [row.video.stem for event in events for row in event]
