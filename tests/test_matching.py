@@ -10,11 +10,17 @@ from pov_prompts import (
     InputError,
     adapt,
     evaluate,
+    load_backbone,
     load_cameras,
     train_frozen,
     wrap_with_view_prompts,
 )
+from pov_prompts.adaptation.evidence import Footage, Teacher, gather
+from pov_prompts.adaptation.variety import training_pairs
 from pov_prompts.method.corrections import ViewHead
+from pov_prompts.training.items import UNLABELLED
+from pov_prompts.training.jitter import Jittered
+from pov_prompts.training.reading import runtime_for
 from tests.hosts import assert_equal, build
 
 
@@ -121,3 +127,34 @@ def test_unlabelled_clips_take_a_warm_start_that_changes_their_classes(
     monkeypatch.setattr("pov_prompts.adaptation.default.self_trained", self_trained)
     assert adapt(model, "wrist", wrist(front), refine=refine).applied == varied
     assert ("wrist" in model.view_prompts.ranks) == used
+
+
+def training_pairs_for(model, own, theirs):
+    model.add_view("new")
+    count, runtime = len(own), runtime_for(model)
+    teachers = {"front": Teacher(theirs, {n: n for n in range(count)})}
+    footage = Footage("new", own, Jittered(own), torch.full((count,), UNLABELLED), teachers)
+    evidence = gather(model, footage, torch.arange(count), runtime)
+    return training_pairs(model, footage, evidence, torch.tensor([1, 3]), runtime)
+
+
+def test_a_video_model_also_learns_each_moment_backwards(monkeypatch):
+    monkeypatch.setattr("pov_prompts.training.jitter.Jittered.__getitem__", lambda s, i: s.clips[i])
+    backbone, _ = load_backbone("mvit-tiny", num_frames=4, size=32, num_classes=2)
+    model, (own, theirs) = (
+        wrap_with_view_prompts(backbone, ["front"]),
+        torch.randn(2, 5, 3, 4, 32, 32),
+    )
+    clips, targets = training_pairs_for(model, own, theirs)
+    own, theirs = (torch.cat([both[[1, 3]], both[[1, 3]].flip(2)]) for both in (own, theirs))
+    assert_equal(torch.stack([clips[n]["clip"] for n in range(len(clips))]), own)
+    assert_equal(targets, model.features(theirs, "front"))
+
+
+def test_colours_are_shuffled_only_if_the_backbone_knows_a_clip_without_them():
+    coloured = scenes(20, 0)[0]
+    grey = torch.randn(20, 1, 32, 32, generator=torch.Generator().manual_seed(0)).expand(
+        -1, 3, -1, -1
+    )
+    for pictures, expected in ((coloured, False), (grey, True)):
+        assert training_pairs_for(bare(), pictures, pictures)[0].clips.recolour == expected

@@ -136,7 +136,10 @@ class Adapting:
     def _with_prompts(
         self, check: Check, aligned: Proposal, best: Proposal | None
     ) -> Proposal | None:
-        """Train the view's prompts on most of the moments, and check them on the rest."""
+        """Train the view's prompts on most of the moments, and check them on the rest.
+
+        They are kept if retrieval or accuracy gains, and neither clearly loses.
+        """
         evidence, is_held = check.evidence, matching.held_out(check)
         taught, now = evidence.taught[evidence.known], check.scores(check.current)
         fair, rows = (evidence.known[taught & part] for part in (is_held, ~is_held))
@@ -160,11 +163,11 @@ class Adapting:
             check.balanced(one.candidate.held_out, one.candidate.unfilmed) if one else now
             for one in (proposal, best)
         )
-        is_kept = (
-            z_score(before.log() - after.log(), check.stretches[taught & is_held]) > 0.5
-            and z_score((own - rival)[is_held], check.stretches[is_held]) > -1.5
-            and bool((own - now)[is_held].sum() >= 0)
+        gains = (
+            z_score(before.log() - after.log(), check.stretches[taught & is_held]),
+            z_score((own - rival)[is_held], check.stretches[is_held]),
         )
+        is_kept = max(gains) > 0.5 and min(gains) > -1.5 and bool((own - now)[is_held].sum() >= 0)
         if self.classify:  # Set the threshold only on clips that the prompts were not trained on.
             unseen = proposal.candidate.held_out[is_held & check.checkable]
             proposal.candidate.view.rejection = rejection_from(unseen)

@@ -108,11 +108,10 @@ def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -
     """Shrink the ridge terms, or lower the filmed classes' logits, until `check.is_safe`.
 
     Of the safe weights, it takes those with the best held-out accuracy less the expected loss on
-    unfilmed classes.
+    unfilmed classes. That loss counts in full once half of the classes are unfilmed.
     """
     # The class prior is capped by the share of classes that were filmed, to protect the others.
     weights[3] = weights[3].clamp(max=weights[3].abs() * check.confirmed.float().mean())
-    missing = check.missing
     step = torch.tensor([0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25])
     best, most = weights, -torch.inf
     for share in (1.0, 0.5, 0.25):
@@ -121,7 +120,7 @@ def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -
             filmed, others = held_out @ tried, unfilmed @ tried
             if not check.is_safe(filmed, others):
                 continue
-            loss = max(0, -check.unfilmed_gain(others)) * missing / max(missing, 1 - missing)
+            loss = max(0, -check.unfilmed_gain(others)) * min(1, 2 * check.missing)
             if not loss and share == 1 and not lowered:
                 return tried
             score = check.scores(filmed).mean().item() - loss

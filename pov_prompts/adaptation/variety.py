@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.data import ConcatDataset
 
 from pov_prompts.adaptation.evidence import Evidence, Footage, Teacher, gather
 from pov_prompts.hosts.framewise import Framewise
@@ -67,6 +68,6 @@ def training_pairs(
 
     teachers = {v: Teacher(backwards(t.clips), t.places) for v, t in footage.teachers.items()}
     seen = gather(model, replace(footage, teachers=teachers), indices, runtime)
-    both = torch.utils.data.ConcatDataset([clips, backwards(clips)])  # type: ignore[list-item]
+    both: Items = ConcatDataset([clips, backwards(clips)])  # type: ignore[list-item]
     chosen = Chosen(both, torch.cat([indices, indices + len(clips)]).tolist())
     return chosen, torch.cat([targets, seen.teacher_features])
