@@ -22,7 +22,7 @@ CASES = {  # The footage, whether it has teachers, and options of `adapt`.
     "12 suggested labels": ("every", False, {}),
     "unlabelled, no warm start": ("every", False, {}),
     "unlabelled": ("every", False, {"refine": True}),
-    **{name: ("every", False, options) for name, options in PUBLISHED.items()},
+    **{name: ("every", False, options | {"epochs": 5}) for name, options in PUBLISHED.items()},
 }
 
 

@@ -1,10 +1,11 @@
-"""A small MViT trained on the rig: the paper's recipe part by part, and then a camera's prompts."""
+"""A small MViT trained from scratch on the rig: the paper's recipe, then a camera's prompts."""
 
 from dataclasses import replace
 
 from camera import Camera, hits_of
 from cells import RUNTIME
-from prompts import add_parts, parts_of, print_parts
+from prompts import add_parts, parts_of, print_parts, tokens_alone
+from sets import rig
 from tables import Results, columns_of
 
 from pov_prompts.data.manifest import Manifest
@@ -12,7 +13,7 @@ from pov_prompts.runs.settings import TrainSettings
 from pov_prompts.runs.train import learn, rewrapped
 from pov_prompts.training.placing import place
 
-MVIT = TrainSettings(backbone="mvit-tiny", epochs=30, view_epochs=2)
+MVIT = TrainSettings(backbone="mvit-tiny", epochs=20, view_epochs=1)
 SEEDS, CAMERAS, BARE = (0,), ("head", "top"), "source only"
 
 
@@ -37,11 +38,13 @@ def paper(bench, fold, seed, masks):
 
 def adapted(bench, fold, view, footage):
     run = bench.run(fold.source_rows, _settings(SEEDS[0], "hard"))
-    return parts_of(Camera.of(run, fold, view), footage)
+    camera = Camera.of(run, fold, view)
+    return parts_of(camera, footage) | tokens_alone(camera, footage)
 
 
 def mvit(folds, bench):
-    for fold in (fold for fold in folds if fold.data == "rig"):
+    for tuning in (fold.tuning for fold in folds if fold.data == "rig"):
+        [fold] = rig(bench.cache, tuning, "deep-rig")
         results = Results()
         cases = [(fold, seed, masks) for seed in SEEDS for masks in ("off", "hard")]
         for (_, seed, _), found in zip(cases, bench.cells(paper, cases), strict=True):
@@ -51,8 +54,8 @@ def mvit(folds, bench):
                     columns = columns_of(fold, row.view) if is_new else ["source cameras"]
                     # The seeds' results for one take stay in one group of the interval.
                     results.add(name, columns, [replace(row, view=f"{row.view} {seed}")], [hit])
-        wanted = None if bench.every_camera else ["source cameras", "rig", "rig head"]
-        results.print_gains(f"Top-1 over {len(SEEDS)} seeds, and its gain", BARE, wanted)
+        wanted = None if bench.every_camera else ["source cameras", fold.data, f"{fold.data} head"]
+        results.print_gains(f"Top-1 over the seeds {SEEDS}, and its gain", BARE, wanted)
 
         results = Results()
         cases = [(fold, view, footage) for view in CAMERAS for footage in ("every", "half")]

@@ -6,8 +6,7 @@ from tables import Results, print_table
 
 from pov_prompts.runs.settings import TrainSettings
 
-CAMERAS = {"rig": ["head", "top"], "ixmas": ["cam4"], "droid": ["wrist"]}
-TOKENS = TrainSettings(tokens=16, level="layer")
+CAMERAS = {"rig": ["head", "top"], "ixmas": ["cam4"]}
 ROWS = {  # Each row, and the row that its gain is over.
     START: START,
     "statistics": START,
@@ -15,6 +14,7 @@ ROWS = {  # Each row, and the row that its gain is over.
     "statistics, bottlenecks": "statistics",
     "statistics, tokens, bottlenecks": "statistics",
     "statistics, head": START,
+    "statistics, tokens, head": "statistics, head",
     "statistics, bottlenecks, head": "statistics, head",
     "statistics, tokens, bottlenecks, head": "statistics, head",
 }
@@ -39,18 +39,12 @@ def parts_of(camera, footage):
     )
 
 
-def prepared(bench, fold, has_tokens):
-    bench.run(fold.source_rows, TOKENS if has_tokens else TrainSettings())
+def tokens_alone(camera, footage):
+    return _without_and_with_head(camera, footage, "statistics, tokens", refine=True, rank=0)
 
 
 def by_default(bench, fold, view, footage):
     return parts_of(Camera.of(bench.run(fold.source_rows, TrainSettings()), fold, view), footage)
-
-
-def with_tokens(bench, fold, view, footage, rank):
-    camera = Camera.of(bench.run(fold.source_rows, TOKENS), fold, view)
-    name = "statistics, tokens" + ", bottlenecks" * (rank != 0)
-    return _without_and_with_head(camera, footage, name, refine=True, rank=rank)
 
 
 def add_parts(results, fold, view, footage, found):
@@ -79,10 +73,8 @@ def prompts(folds, bench):
         for view in (fold.cameras if bench.every_camera else CAMERAS[fold.data])
         for footage in ("every", "half")
     ]
-    ranked = [(*case, rank) for case in cases if case[0].data == "rig" for rank in (0, None)]
-    runs = [(fold, False) for fold in folds] + [(f, True) for f in folds if f.data == "rig"]
-    bench.cells(prepared, runs)
-    for work, chosen in ((by_default, cases), (with_tokens, ranked)):
-        for case, found in zip(chosen, bench.cells(work, chosen), strict=True):
-            add_parts(results, *case[:3], found)
+    for fold in folds:  # Cells that run side by side would each train it.
+        bench.run(fold.source_rows, TrainSettings())
+    for case, found in zip(cases, bench.cells(by_default, cases), strict=True):
+        add_parts(results, *case, found)
     print_parts(results)

@@ -1,6 +1,6 @@
 """Film Meta-World's 50 tasks from nine synchronised cameras, with exact hand and object boxes.
 
-Usage: python benchmarks/accuracy/rig.py FOLDER [--seed 0]
+Usage: python benchmarks/accuracy/rig.py FOLDER [--seed 0] [--every 1] [--takes 6 4 8]
 
 It needs the `rig` extra and, on Linux, OSMesa (Debian's libosmesa6). Meta-World is by Tianhe Yu and
 others (2019; MIT licence), and its scripted policies do the tasks. Each take has its own colours,
@@ -46,11 +46,12 @@ GRIPPER = ("hand", "rightclaw", "rightpad", "leftclaw", "leftpad")
 
 @dataclass(frozen=True)
 class Rig:
-    """`takes` counts each task's takes for training, for adapting and for scoring."""
+    """`takes` counts each task's takes for training, adapting and scoring. `every` skips tasks."""
 
     folder: Path
     seed: int = 0
     takes: tuple[int, int, int] = (6, 4, 8)
+    every: int = 1
     frames: int = 8
     size: int = 112
 
@@ -173,7 +174,7 @@ def write_manifests(rig: Rig) -> None:
         with (rig.folder / f"{split}.csv").open("w", newline="") as file:
             table = csv.writer(file)
             table.writerow(["video", "view", "label", "event", "recording", "boxes", "synthetic"])
-            for task in ALL_V3_ENVIRONMENTS:
+            for task in list(ALL_V3_ENVIRONMENTS)[:: rig.every]:
                 label = task.removesuffix("-v3")
                 for take in range(first, stop):
                     for view in views_of(take, rig.takes):
@@ -186,9 +187,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--every", type=int, default=1, help="film every nth task")
+    parser.add_argument("--takes", type=int, nargs=3, default=Rig.takes)
     rig = Rig(**vars(parser.parse_args()))
     warnings.simplefilter("ignore")  # The scripted policies warn whenever an action is clipped.
     (rig.folder / "clips").mkdir(parents=True, exist_ok=True)
-    for number, task in enumerate(ALL_V3_ENVIRONMENTS):
+    for number, task in list(enumerate(ALL_V3_ENVIRONMENTS))[:: rig.every]:
         film(task, number, rig)
     write_manifests(rig)

@@ -42,14 +42,18 @@ def _rows(folder, splits):
     return sorted(rows, key=lambda row: (row.recording or row.event, row.start or 0, row.view))
 
 
-def rig(cache, tuning):
+RIGS = {"rig": [], "deep-rig": ["--every", "4", "--takes", "40", "6", "12"]}
+"""The deep rig has fewer tasks and more takes, for a model that learns from scratch."""
+
+
+def rig(cache, tuning, name="rig"):
     """Settings are chosen on seed 1, and seed 0 is reported."""
-    folder = cache / f"rig-{int(tuning)}"
+    folder, seed = cache / f"{name}-{int(tuning)}", str(int(tuning))
     if not (folder / "test.csv").exists():
         script = Path(__file__).with_name("rig.py")
-        subprocess.run([sys.executable, script, folder, "--seed", str(int(tuning))], check=True)
+        subprocess.run([sys.executable, script, folder, "--seed", seed, *RIGS[name]], check=True)
     sources, cameras = ["east", "northeast", "northwest", "west"], "moved behind top head wrist"
-    return [Fold("rig", tuning, 0, sources, cameras.split(), *(_rows(folder, [s]) for s in SPLITS))]
+    return [Fold(name, tuning, 0, sources, cameras.split(), *(_rows(folder, [s]) for s in SPLITS))]
 
 
 REAL = {  # Sources, new cameras, the column to rotate, the folds, and how many of them adapt.

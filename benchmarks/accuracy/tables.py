@@ -11,7 +11,7 @@ MAIN = ["rig", "rig head", "droid wrist", "ixmas cam3", "ixmas cam4", "robocasa 
 
 def columns_of(fold, view):
     """The rig's cameras are also pooled."""
-    return [f"{fold.data} {view}", *["rig"] * (fold.data == "rig")]
+    return [f"{fold.data} {view}", *[fold.data] * fold.data.endswith("rig")]
 
 
 class Results:

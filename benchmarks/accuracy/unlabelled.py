@@ -9,7 +9,7 @@ from tables import MAIN, Results, columns_of
 from pov_prompts.runs.settings import TrainSettings
 
 PUBLISHED = {
-    f"unlabelled: {name}": {"method": name, "refine": True, "epochs": 5}
+    f"unlabelled: {name}": {"method": name, "refine": True}
     for name in ("paper", "tent", "shot", "aad")
 }
 
@@ -40,9 +40,17 @@ def unlabelled(folds, bench):
         for name, hits in found.items():
             for row, hit in zip(of(fold.test, *fold.cameras), hits, strict=True):
                 results.add(name, columns_of(fold, row.view), [row], [hit])
-    names = ["unlabelled", *PUBLISHED]
-    cases = [(fold, view, name) for fold in folds for view in fold.cameras for name in names]
+    cases = [
+        (fold, view, name)
+        for fold in folds
+        for view in fold.cameras
+        for name in ("unlabelled", *PUBLISHED)
+        if name not in PUBLISHED or bench.every_camera or (fold.data, view) == ("rig", "head")
+    ]
     for (fold, view, name), hits in zip(cases, bench.cells(adapted, cases), strict=True):
-        results.add(name, columns_of(fold, view), of(fold.test, view), hits)
+        columns = columns_of(fold, view)[
+            : 1 if name in PUBLISHED and not bench.every_camera else None
+        ]
+        results.add(name, columns, of(fold.test, view), hits)
     title = "Top-1, and its gain over no footage"
     results.print_gains(title, START, None if bench.every_camera else MAIN)
