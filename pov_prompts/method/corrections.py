@@ -68,12 +68,20 @@ class Appearance(Part):
 
     Attributes:
         components: `[C, A]`, the main principal components, each times its standard deviation.
+        limit: The `reconstruction_error` that nearly all of the camera's own clips stay under.
     """
 
-    SHAPES: ClassVar = {"mean": "A", "deviation": "A", "components": "CA"}
+    SHAPES: ClassVar = {"mean": "A", "deviation": "A", "components": "CA", "limit": ""}
     mean: Tensor
     deviation: Tensor
     components: Tensor
+    limit: Tensor
+
+    def reconstruction_error(self, looks: Tensor) -> Tensor:
+        """`[B]`: the mean squared z-score that the principal components leave unexplained."""
+        scores = (looks - self.mean) / self.deviation
+        basis = torch.linalg.qr((self.components / self.deviation).T.cpu()).Q.to(scores.device)
+        return (scores - scores @ basis @ basis.T).square().mean(1)
 
     def deviation_along(self, direction: Tensor) -> Tensor:
         """The standard deviation of `looks @ direction`."""

@@ -27,8 +27,11 @@ FEWEST_CLIPS, MOST_CLIPS, SAMPLE = 12, 64, 12
 
 COMPONENTS = 16
 
-NEAR, FAR = 2.0, 4.0
-"""Distances under which footage may well be a camera's, and over which it surely is not."""
+FOLDS, RECOGNISED = 4, 0.99
+"""A camera's `limit` is cross-validated, so that this share of its held-out clips is within it."""
+
+FAR = 4.0
+"""The distance over which footage is surely not a camera's."""
 
 SIGNIFICANT = 3.0
 """The standard deviations by which footage must lie towards another camera to be taken for it."""
@@ -69,14 +72,26 @@ def appearance_of(
     else:
         some = [clips.indices[place] for place in spread_over(len(clips), MOST_CLIPS)]
         looks = read_looks(model, Chosen(clips.clips, some), runtime)
+    return fitted_appearance(looks) if looks.shape[1] else None
+
+
+def fitted_appearance(looks: Tensor) -> Appearance:
+    # Neighbouring clips often share a take, so each fold is one stretch of them.
+    folds = looks.tensor_split(FOLDS)
+    errors = [
+        _gaussian(torch.cat(folds[:n] + folds[n + 1 :])).reconstruction_error(held_out)
+        for n, held_out in enumerate(folds)
+    ]
+    return _gaussian(looks, torch.cat(errors).quantile(RECOGNISED))
+
+
+def _gaussian(looks: Tensor, limit: Tensor | float = 0.0) -> Appearance:
     mean, deviation = moments(looks)
     # A new clip lies this much further from a sample's mean than the sample's own clips do.
     inflation = ((len(looks) + 1) / (len(looks) - 3)) ** 0.5
-    if not len(mean):
-        return None
     _, sizes, axes = torch.linalg.svd((looks - mean) / len(looks) ** 0.5, full_matrices=False)
-    components = (sizes[:, None] * axes)[:COMPONENTS]
-    return Appearance(mean, deviation * inflation, components * inflation)
+    components = (sizes[:, None] * axes)[: min(COMPONENTS, len(looks) - 1, len(mean) // 2)]
+    return Appearance(mean, deviation * inflation, components * inflation, limit)
 
 
 def appearances(model: PromptedModel) -> dict[str, Appearance]:
@@ -123,13 +138,16 @@ class CameraCheck:
             camera.check(A=looks.shape[1])
         looks = looks.to(model.view_prompts.device)
         distances = {name: _distance(looks, camera) for name, camera in known.items()}
-        rivals, limit = ([view], FAR) if view in known else (list(known), NEAR)
+        if view in known:
+            rivals, near = [view], [name for name in known if distances[name] < FAR]
+        else:  # The footage may be from an unknown camera, so being the nearest is not enough.
+            rivals = list(known)
+            near = [n for n, c in known.items() if c.reconstruction_error(looks).median() < c.limit]
         costs = {name: distances[name] + 2 * known[name].deviation.log().mean() for name in known}
         found = (
             name
-            for name in sorted(known, key=lambda name: float(costs[name]))  # The likeliest first.
+            for name in sorted(near, key=lambda name: float(costs[name]))  # The likeliest first.
             if name != view
-            and distances[name] < limit
             and all(_favours(looks, known[name], known[r]) for r in rivals if r != name)
         )
         return cls(view, distances, next(found, None))

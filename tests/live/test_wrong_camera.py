@@ -6,6 +6,7 @@ import torch
 
 from pov_prompts import adapt, check_camera, load_pretrained
 from pov_prompts._utils.errors import InputError
+from pov_prompts.training.appearance import CameraCheck, fitted_appearance
 from tests.clips import write_csv, write_video
 from tests.conftest import cli
 from tests.live.test_watch import lines
@@ -118,6 +119,21 @@ def test_two_cameras_that_stand_anywhere_are_not_told_apart(run):
     assert all(check_camera(model, anywhere(12), name).ok for name in ("one", "other") * 5)
     check = check_camera(model, inputs(model, [BACKGROUNDS["right"]] * 4), "left")
     assert check.swapped and check.looks_like == "right"
+
+
+def test_a_camera_whose_scenes_vary_does_not_claim_an_unknown_one():
+    rng = torch.Generator().manual_seed(0)
+    scenes, offset = torch.randn(4, 64, generator=rng), torch.randn(64, generator=rng)
+
+    def looks(count):
+        varied = torch.randn(count, 4, generator=rng) @ scenes
+        return varied + 0.2 * torch.randn(count, 64, generator=rng)
+
+    model = fresh()
+    model.view_prompts["front"].appearance = fitted_appearance(looks(200))
+    own, unknown = (CameraCheck.of(model, looks(12) + k * offset, None) for k in (0, 0.5))
+    assert unknown.distances["front"] < 2, "the scenes' variance should hide the offset"
+    assert (own.looks_like, unknown.looks_like) == ("front", None)
 
 
 def test_a_model_with_no_record_of_its_cameras_says_so():
