@@ -99,7 +99,7 @@ def together(videos: list[Video], method: str, told: bool = True) -> str:
         found = find_shared_steps(
             features, len(set(truth)) if told else None, method=method, seed=seed
         )
-        labels = np.concatenate(list(map(frames, found, truths)))
+        labels = np.concatenate(list(map(frames, found, truths, strict=False)))
         scores.append(step_scores([truth], [labels])["F1"])
     chosen = "" if told else f" ({labels.max() + 1} steps)"
     return f"{np.mean(scores):.1f} ± {np.std(scores):.1f}{chosen}"

@@ -170,8 +170,8 @@ def imitated_cuda(*, default=False):
         patch.setattr(torch.autograd, "_engine_run_backward", device.run_backward)
         # A checkpoint notes each tensor's device inside an operator, where the mark is not seen.
         patch.setitem(checkpoint._allowed_determinism_checks_to_fns, "default", Tensor.size)
-        if hasattr(torch, "accelerator"):  # Optimisers ask it for the real device's stream.
-            patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
+        # Optimisers ask it for the real device's stream.
+        patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         with CUDA if default else nullcontext():

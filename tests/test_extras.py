@@ -4,10 +4,10 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
-import tomli
 
 from pov_prompts._utils.extras import EXTRAS, naming_extras
 
@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_the_advice_names_the_extra_that_installs_each_library():
-    project = tomli.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     imported_as = {"pillow": "PIL", "scikit-learn": "sklearn"}
     declared = {
         extra: {imported_as.get(name, name) for name in re.findall(r"([\w-]+)>=", str(libraries))}

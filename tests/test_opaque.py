@@ -185,7 +185,6 @@ def test_only_a_final_softmax_is_left_off(function, expected):
     assert main_tensor(model(torch.tensor([[200.0, 0.0]]))).tolist() == expected
 
 
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="Earlier compilers cannot trace the watcher.")
 def test_it_compiles_into_one_graph():
     torch.compiler.reset()
     backbone, inputs = make("policy")

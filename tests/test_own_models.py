@@ -86,7 +86,6 @@ def test_a_head_reads_each_clips_own_frames_in_order(folding, features, clips, t
     assert_equal(load_view_prompts(net, tmp_path)(clips, "b"), expected, 1e-4)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="Earlier compilers cannot trace the watcher.")
 @pytest.mark.parametrize("features", [[], ["frames"]])
 def test_a_head_on_frames_compiles(features, clips):
     torch.compiler.reset()

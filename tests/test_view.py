@@ -67,8 +67,6 @@ def test_a_candidate_is_swapped_in_and_out():
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_only_the_views_that_a_step_used_have_gradients(compiled):
-    if compiled and torch.__version__ < "2.7":
-        pytest.skip("Earlier compilers cannot trace the thread-local switch in one graph.")
     torch.compiler.reset()
     model, clips = wrapped("timm_vit")
     model.add_view("wrist", rank=2)

@@ -9,7 +9,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: bash .ci/run
   other-systems:
     strategy:
@@ -25,6 +25,6 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: python -m pip install --editable ".[dev]"
       - run: 'python -m pytest --quiet --numprocesses auto --dist worksteal -k "not mps:"'

@@ -1,14 +1,11 @@
 """Progress bars and notices. They go to standard error, which leaves standard output to results."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 
 from pov_prompts._utils.errors import printable
-
-T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -18,7 +15,7 @@ def say(message: str) -> None:
     console.print(printable(message), soft_wrap=True)
 
 
-def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
     """Iterate under a bar that shows the time left, if there is a terminal to draw it on."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),

@@ -93,10 +93,10 @@ class Evidence:
         """The fit of targets for the `known` rows."""
         return Ridge(self.inputs.gram[self.known[:, None], self.known], targets, None, penalty)
 
-    def unlabelled(self) -> "Evidence":
+    def unlabelled(self) -> Evidence:
         return replace(self, labels=torch.full_like(self.labels, UNLABELLED))
 
-    def untaught(self) -> "Evidence":
+    def untaught(self) -> Evidence:
         return replace(self, taught=torch.zeros_like(self.taught))
 
 

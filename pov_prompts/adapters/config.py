@@ -75,7 +75,7 @@ class AdapterConfig:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
 
     @classmethod
-    def from_json(cls, text: bytes) -> "AdapterConfig":
+    def from_json(cls, text: bytes) -> AdapterConfig:
         try:
             fields = dict(json.loads(text))
             version = fields.pop("format_version", None)

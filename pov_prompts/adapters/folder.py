@@ -37,7 +37,7 @@ class Adapter:
     tensors: dict[str, Tensor]
 
     @classmethod
-    def read(cls, source: Source) -> "Adapter":
+    def read(cls, source: Source) -> Adapter:
         config, tensors = read_config(source), read_tensors(source.file(TENSORS))
         stored_views.upgrade(tensors, "views.", config.views, [*config.ranks], [*config.parts])
         return cls(config, tensors)

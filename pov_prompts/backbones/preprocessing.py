@@ -70,7 +70,7 @@ class Preprocessing:
         """The number of pixels in a clip, over all its frames."""
         return self.num_frames * math.prod(self.size)
 
-    def for_a_new_head(self) -> "Preprocessing":
+    def for_a_new_head(self) -> Preprocessing:
         """A copy without the crop, frame rate and mirroring, which only the old head depends on."""
         return replace(self, crop=False, flip=False, rate=None)
 

@@ -54,7 +54,7 @@ def check(
     typer.echo("No problems found.")
 
 
-def _wrong_cameras(source: str, manifests: list["Manifest"], device: str) -> list[str]:
+def _wrong_cameras(source: str, manifests: list[Manifest], device: str) -> list[str]:
     from pov_prompts.runs.cameras import THOROUGH, wrong_cameras
     from pov_prompts.runs.rows import respelled
     from pov_prompts.training.appearance import appearances
@@ -69,7 +69,7 @@ def _wrong_cameras(source: str, manifests: list["Manifest"], device: str) -> lis
     return wrong_cameras(run, rows, Runtime(device=device), most=THOROUGH)
 
 
-def print_summary(manifest: "Manifest") -> None:
+def print_summary(manifest: Manifest) -> None:
     from collections import defaultdict
 
     from pov_prompts.report.tables import print_table

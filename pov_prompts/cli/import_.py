@@ -213,7 +213,7 @@ def detections(
     typer.echo(f"Wrote the boxes of {len(boxes.frames):,} frames to {out}.")
 
 
-def _write(rows: "list[Row]", source: Path, out: Path, views: str | None, overwrite: bool) -> None:
+def _write(rows: list[Row], source: Path, out: Path, views: str | None, overwrite: bool) -> None:
     from pov_prompts._utils.progress import say
     from pov_prompts.data.manifest import Manifest, write_manifest
 

@@ -64,7 +64,7 @@ Seed = Annotated[
 
 def read_features(
     sources: Sequence[Path],
-    config: "Config | None",
+    config: Config | None,
     *,
     rate: float | None,
     run: str | None,
@@ -72,7 +72,7 @@ def read_features(
     window: float | None,
     stride: float | None,
     device: str,
-) -> list["Features"]:
+) -> list[Features]:
     """Read feature files, or extract videos as the model with `config` was trained."""
     from pov_prompts.temporal import Features
     from pov_prompts.temporal.features.files import SUFFIXES

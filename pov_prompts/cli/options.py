@@ -167,7 +167,7 @@ def with_settings(
 
 def load_run(
     name: str, revision: str | None = None, subfolder: str | None = None, cache: Path | None = None
-) -> "Run":
+) -> Run:
     from pov_prompts.runs.run import Run
 
     run = Run.load(name, revision=revision, subfolder=subfolder)

@@ -55,7 +55,7 @@ class Boxes:
                 raise InputError(f"frame {self.frames[where.nonzero()[0][0]]} {fault}")
 
     @classmethod
-    def from_pixels(cls, fps: float, frames: Any, corners: Any, size: Size) -> "Boxes":
+    def from_pixels(cls, fps: float, frames: Any, corners: Any, size: Size) -> Boxes:
         """Make boxes from corners in pixels of a picture whose height and width are `size`."""
         return cls(fps, np.asarray(frames), np.asarray(corners) / np.tile(size[::-1], 2), size)
 

@@ -42,7 +42,7 @@ class FrameCache:
                 self._move_to_named_memory()
         return FrameCache, (), self._named and (self._slot, self._named.name)
 
-    def __deepcopy__(self, memo: object) -> "FrameCache":
+    def __deepcopy__(self, memo: object) -> FrameCache:
         # Empty, as the copy's rows may differ.
         return FrameCache(self._rows, self._slot * self._rows)
 

@@ -86,7 +86,7 @@ def group_by_camera(manifest: Manifest, count: int | None = None) -> Grouping:
     else:
         raise InputError(f"{manifest.path} has {len(videos)} videos to group, not {count} groups.")
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
         looks = np.stack(list(track(pool.map(describe, videos), "looking", len(videos))))
     groups = assign(looks, [sorted(members) for members in events.values()], count).tolist()
     in_full_events = {video for event in events.values() if len(event) == least for video in event}

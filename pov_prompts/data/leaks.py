@@ -157,6 +157,6 @@ def content_hash(path: Path) -> str | None:
                 for offset in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
                     file.seek(offset)
                     digest.update(file.read(_SAMPLE_BYTES))
-    except (OSError, InputError):
+    except OSError, InputError:
         return None
     return digest.hexdigest()

@@ -80,7 +80,7 @@ class Row:
         """Whether the row gives no times."""
         return self.start is None and self.end is None
 
-    def unlabelled(self) -> "Row":
+    def unlabelled(self) -> Row:
         return replace(self, label=None, verb=None, noun=None)
 
     def locate(self, message: object) -> str:
@@ -101,7 +101,7 @@ class Manifest:
         """The cameras' names, in order of first appearance."""
         return list(dict.fromkeys(row.view for row in self.rows))
 
-    def select(self, views: Iterable[str]) -> "Manifest":
+    def select(self, views: Iterable[str]) -> Manifest:
         """Keep the rows of these views."""
         wanted = {views} if isinstance(views, str) else set(views)
         if unknown := sorted(wanted.difference(self.views)):

@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts.data.pointers import refuse_pointer
-
-T = TypeVar("T")
 
 MAX_ROWS = 20_000_000
 MAX_TITLE_ROWS = 20
@@ -110,7 +108,7 @@ class Table:
             return False
         return [cell.lower() for cell in cells[1 : len(self.columns)]] == self.columns[1:]
 
-    def parsed(self, parse: Callable[[dict[str, str]], T]) -> Iterator[T]:
+    def parsed[T](self, parse: Callable[[dict[str, str]], T]) -> Iterator[T]:
         """Apply `parse` to each row's cells, adding the file and the row to its errors."""
         for line, cells in self:
             try:

@@ -50,7 +50,7 @@ class Augmentation:
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"{name} is {value}, but must be from {low} to {high}.")
 
-    def draw(self, *, crop: bool | float = False) -> "Transform":
+    def draw(self, *, crop: bool | float = False) -> Transform:
         """Draw one clip's changes from torch's global generator."""
         area, x, y, flip, turn, squash, warp, close_up = torch.rand(8, device="cpu").tolist()
         warped = warp < self.warp_share

@@ -37,12 +37,12 @@ class Host(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def on(self, model: nn.Module) -> "Host":
+    def on(self, model: nn.Module) -> Host:
         """The same host for another copy of the model."""
         return type(self)(model)
 
     @classmethod
-    def variant(cls, model: Any) -> "type[Host]":
+    def variant(cls, model: Any) -> type[Host]:
         """The host class for this instance, for families in which it depends on the config."""
         return cls
 

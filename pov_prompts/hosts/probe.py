@@ -95,7 +95,7 @@ def verify(host: Host, prompted: Collection[int] | None = None) -> None:
     shapes = [tensor.shape for tensor in theirs]
     if shapes != [tensor.shape for tensor in ours]:
         raise refuse("its own forward gives an output of another shape")
-    for gap in map(_gap, theirs, ours):
+    for gap in map(_gap, theirs, ours, strict=False):
         if not gap <= tolerance:
             raise refuse(
                 f"run layer by layer, its output differs from its own forward by {gap:.2%}"

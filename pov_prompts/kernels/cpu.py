@@ -40,7 +40,7 @@ def _onednn_works() -> bool:
     x = torch.ones(2, 2, dtype=torch.float32, device="cpu")
     try:
         return _linear(x, x, x[0]).tolist() == [[3, 3], [3, 3]]
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
 
 

@@ -16,7 +16,6 @@ from torch.nn.grad import conv2d_weight
 from pov_prompts.kernels import machine
 
 Sizes = Sequence[int]
-_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
 
 
 def _convolve(x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes) -> Tensor:
@@ -88,7 +87,7 @@ class _Depthwise(torch.autograd.Function):
 def depthwise_conv(x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes) -> Tensor:
     """Convolve `x: [B, C, (T,) H, W]`, best given channels last, with `weight: [C, 1, ...]`."""
     # torch.compile can trace this custom backward pass and gains from it. Other tracers cannot.
-    compiling = torch.compiler.is_compiling() and not _is_exporting()
+    compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
     if not torch.is_grad_enabled() or (machine.is_traced() and not compiling):
         return _convolve(x, weight, stride, padding)
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype

@@ -68,7 +68,7 @@ class Int8Layers(TorchFunctionMode):
         self._sessions: dict[Tensor, Any] = {}
         self._lock = threading.Lock()
 
-    def __enter__(self) -> "Int8Layers":
+    def __enter__(self) -> Int8Layers:
         _active.now = True
         return super().__enter__()
 

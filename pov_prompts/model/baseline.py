@@ -39,7 +39,7 @@ class Baseline:
     sketches: dict[str, Tensor]
 
     @classmethod
-    def of(cls, weights: Mapping[str, Tensor], now: Snapshot, base: Snapshot) -> "Baseline":
+    def of(cls, weights: Mapping[str, Tensor], now: Snapshot, base: Snapshot) -> Baseline:
         same = weights.keys() - now.changed_since(base)
         return cls(base, {n: _sketch(weights[n]) for n in same if weights[n].is_floating_point()})
 

@@ -55,7 +55,7 @@ class Claim:
         self.undo = None
         return self.given
 
-    def __enter__(self) -> "Claim":
+    def __enter__(self) -> Claim:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:

@@ -3,16 +3,12 @@
 import copy
 import json
 import tempfile
-import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten_with_path, tree_unflatten
 
 from pov_prompts._utils.default_device import cpu_by_default
@@ -27,33 +23,6 @@ MAX_BYTES = 2**31
 """What one ONNX file can hold."""
 
 
-class _ForTheTracer(TorchFunctionMode):
-    """Before PyTorch 2.9 the exporter is a tracer, which fails on these operations or sizes."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(func, "__name__", "")
-        if name == "layer_norm" and len(args) > 1:
-            args = (args[0], [int(size) for size in args[1]], *args[2:])
-        if name == "unflatten" and len(args) == 3:
-            tensor, axis, sizes = args
-            axis %= tensor.ndim
-            return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
-        if name in ("conv2d", "conv3d") and len(args) > 1:  # A tiled kernel's shape is not known.
-            args = (args[0], args[1].reshape([int(size) for size in args[1].shape]), *args[2:])
-        if name == "movedim" and all(isinstance(axis, int) for axis in args[1:]):
-            args = (args[0], *(axis % args[0].ndim for axis in args[1:]))
-        if name in ("__floordiv__", "floor_divide"):  # It would round negative sizes up.
-            return torch.div(*args, rounding_mode="floor")
-        if name.strip("_") in ("add", "radd", "sub", "rsub"):
-            args = [int(value) if isinstance(value, bool) else value for value in args]
-        if name == "scaled_dot_product_attention" and (kwargs or {}).get("scale"):
-            kwargs = dict(kwargs)
-            args = (args[0] * (kwargs.pop("scale") * int(args[0].shape[-1]) ** 0.5), *args[1:])
-        return func(*args, **(kwargs or {}))
-
-
 class _OneView(nn.Module):
     """Takes the tensors of the model's input as a flat list, and gives its main output."""
 
@@ -64,9 +33,7 @@ class _OneView(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
         inputs = tree_unflatten(tensors, self.shape)
-        with _ForTheTracer() if torch.jit.is_tracing() else nullcontext():
-            inputs = self.preprocessing(inputs) if self.preprocessing else inputs
-            return logits_of(self.model(inputs))
+        return logits_of(self.model(self.preprocessing(inputs) if self.preprocessing else inputs))
 
 
 def _random_input(model: PromptedModel) -> Tensor:
@@ -95,16 +62,8 @@ def _named_inputs(example: Any) -> tuple[dict[str, Tensor], Any]:
 def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
     import onnx
 
-    if torch.__version__ >= "2.9":
-        # Only one axis may carry the name.
-        axes = ["batch", *[torch.export.Dim.DYNAMIC] * (len(inputs) - 1)]
-        options: Any = {"dynamo": True, "dynamic_shapes": ([{0: axis} for axis in axes],)}
-    else:  # The older exporter takes only `dynamic_axes`.
-        options = {"dynamic_axes": {name: {0: "batch"} for name in inputs}}
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        # The tracer warns of possible mismatches, which `export_onnx` tests for afterwards.
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
-        warnings.filterwarnings("ignore", "Constant folding")
+    axes = ["batch", *[torch.export.Dim.DYNAMIC] * (len(inputs) - 1)]  # Only one may be named.
+    with tempfile.TemporaryDirectory() as folder:
         try:
             torch.onnx.export(
                 module,
@@ -113,7 +72,7 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], output: str) -> Any:
                 input_names=list(inputs),
                 output_names=[output],
                 verbose=False,
-                **options,
+                dynamic_shapes=([{0: axis} for axis in axes],),
             )
         except (RuntimeError, TypeError) as error:
             cause = brief(error.__cause__ or error)

@@ -291,7 +291,7 @@ class PromptedModel(ModelParts):
             for parameter, flag in flags:
                 parameter.requires_grad_(flag)
 
-    def train(self, mode: bool = True) -> "PromptedModel":
+    def train(self, mode: bool = True) -> PromptedModel:
         """Set the mode. What is frozen stays in eval mode, so that its dropout is off."""
         super().train(mode)
         if mode and not all(p.requires_grad for p in self.backbone.parameters()):
@@ -312,7 +312,7 @@ class PromptedModel(ModelParts):
         finally:
             _switch.off = before
 
-    def for_view(self, view: str | None) -> "FixedView":
+    def for_view(self, view: str | None) -> FixedView:
         """A module on the same weights that always uses `view`, for callers that cannot pass it."""
         self.view_prompts.index(view)
         return FixedView(self, view)

@@ -55,7 +55,7 @@ class Run:
     footprint: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, source: PathLike, **hub_options: Any) -> "Run":
+    def load(cls, source: PathLike, **hub_options: Any) -> Run:
         model = load_pretrained(source, **hub_options)
         folder = Path(source, hub_options.get("subfolder") or "")
         run = cls(model, **{record: read_record(folder, record) for record in RECORDS})

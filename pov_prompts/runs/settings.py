@@ -2,14 +2,12 @@
 
 import math
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, asdict, dataclass, field, fields, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any, get_args
-
-import tomli
-from typing_extensions import Self
+from typing import Any, Self, get_args
 
 from pov_prompts._utils.errors import InputError, listed
 from pov_prompts._utils.files import MAX_CONFIG_BYTES, read_json
@@ -55,7 +53,7 @@ def _read_toml(source: str) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"{source} is neither a file nor a recipe: {listed(recipe_names())}.")
     try:
-        return tomli.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{source} is not valid UTF-8 TOML: {error}") from error
 

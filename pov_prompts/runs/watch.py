@@ -94,7 +94,7 @@ _Arrival = tuple[str | None, Frame, bool]
 
 def watch(
     streams: Mapping[str | None, Stream], sources: Mapping[str | None, Source]
-) -> Generator[Seen, None, None]:
+) -> Generator[Seen]:
     """Push each camera's frames into its stream, until all the sources have ended.
 
     Files are read whole. A live source's late frames are stored for later windows, but are
@@ -124,7 +124,7 @@ def watch(
 
 def _frames(
     camera: str | None, sources: Mapping[str | None, Source], errors: list[Exception]
-) -> Generator[Frame, None, None]:
+) -> Generator[Frame]:
     try:
         yield from sources[camera]
     except InputError as error:
@@ -133,9 +133,7 @@ def _frames(
             say(f"The camera {camera!r} has stopped: {error}")
 
 
-def _in_order(
-    sources: Mapping[str | None, Source], errors: list[Exception]
-) -> Generator[_Arrival, None, None]:
+def _in_order(sources: Mapping[str | None, Source], errors: list[Exception]) -> Generator[_Arrival]:
     def arrivals(camera: str | None) -> Iterator[_Arrival]:
         return ((camera, frame, False) for frame in _frames(camera, sources, errors))
 
@@ -144,7 +142,7 @@ def _in_order(
 
 def _as_they_come(
     sources: Mapping[str | None, Source], errors: list[Exception]
-) -> Generator[_Arrival, None, None]:
+) -> Generator[_Arrival]:
     """Each source has a thread. They are daemons, since a read that waits cannot be stopped."""
     queue: Queue[tuple[str | None, Frame | None]] = Queue(_WAITING * len(sources))
     paces, stopped = {camera: _Pace() for camera in sources}, threading.Event()

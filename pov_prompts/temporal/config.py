@@ -95,7 +95,7 @@ class Config:
     scripts: list[list[int]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, system: str = "hier-egopack", **settings: Any) -> "Config":
+    def of(cls, system: str = "hier-egopack", **settings: Any) -> Config:
         return cls(system=system, **SYSTEMS.get(system, {}) | settings)
 
     def __post_init__(self) -> None:

@@ -34,11 +34,11 @@ class Nodes:
     threads: Tensor | None = None
 
     @classmethod
-    def regular(cls, x: Tensor, mask: Tensor, spacing: float) -> "Nodes":
+    def regular(cls, x: Tensor, mask: Tensor, spacing: float) -> Nodes:
         times = (torch.arange(x.shape[1], device=x.device) + 0.5) * spacing
         return cls(x, mask, times.expand_as(mask), spacing)
 
-    def with_x(self, x: Tensor) -> "Nodes":
+    def with_x(self, x: Tensor) -> Nodes:
         return replace(self, x=x)
 
     def filled(self, value: float = 0.0) -> Tensor:

@@ -23,7 +23,7 @@ def runs(labels: ArrayLike, edges: ArrayLike | None = None) -> list[Segment]:
         return []
     cuts = np.r_[0, np.flatnonzero(values[1:] != values[:-1]) + 1, len(values)]
     bounds = (cuts if edges is None else np.asarray(edges)[cuts]).tolist()
-    return list(map(Segment, bounds, bounds[1:], values[cuts[:-1]].tolist()))
+    return list(map(Segment, bounds, bounds[1:], values[cuts[:-1]].tolist(), strict=False))
 
 
 def labels_at(segments: Sequence[Segment], times: ArrayLike, background: int = 0) -> NDArray:

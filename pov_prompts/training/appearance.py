@@ -132,7 +132,7 @@ class CameraCheck:
     looks_like: str | None
 
     @classmethod
-    def of(cls, model: PromptedModel, looks: Tensor, view: str | None) -> "CameraCheck":
+    def of(cls, model: PromptedModel, looks: Tensor, view: str | None) -> CameraCheck:
         known = appearances(model)
         for camera in known.values():
             camera.check(A=looks.shape[1])

@@ -47,7 +47,7 @@ class Evaluation:
     hits: Tensor = field(repr=False)
     groups: Tensor | None = field(repr=False)
 
-    def against(self, other: "Evaluation") -> Gain:
+    def against(self, other: Evaluation) -> Gain:
         """The gain in top-1 over `other`, an evaluation of the same clips, by a paired test."""
         if not (
             torch.equal(self.indices, other.indices) and torch.equal(self.labels, other.labels)

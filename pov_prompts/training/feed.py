@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -19,7 +19,6 @@ from pov_prompts.training.runtime import Runtime
 
 _PREFETCH = 2
 
-T = TypeVar("T")
 Key = tuple[int, int]
 """An item's index, and the seed to read it under."""
 
@@ -79,7 +78,7 @@ def _is_on_a_device(items: Items) -> bool:
     return False
 
 
-def shares_of(items: Sequence[T], count: int) -> list[Sequence[T]]:
+def shares_of[T](items: Sequence[T], count: int) -> list[Sequence[T]]:
     """`count` stretches of nearly equal length, the longer ones first."""
     size, extra = divmod(len(items), count)
     edges = (n * size + min(n, extra) for n in range(count + 1))
@@ -94,7 +93,7 @@ def feed(
     collate: Callable[[list[Any]], Any] | None = None,
     skip_bad: bool = False,
     any_order: bool = False,
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """Yield each batch, on the device that its items are on.
 
     Args:

@@ -52,7 +52,7 @@ def model_input(model: PromptedModel, clips: Tensor) -> Tensor:
 
 def infer(
     model: PromptedModel,
-    clips: "ClipDataset",
+    clips: ClipDataset,
     views: Sequence[str | None],
     runtime: Runtime,
     *,

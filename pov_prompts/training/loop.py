@@ -63,7 +63,7 @@ class Objective(nn.Module):
     def start_epoch(self, epoch: int) -> None:
         """Called on every process before each epoch. The items may already have been read."""
 
-    def parameter_groups(self, schedule: "Schedule") -> list[dict[str, Any]]:
+    def parameter_groups(self, schedule: Schedule) -> list[dict[str, Any]]:
         """The optimiser's groups. By default, biases and norms are spared weight decay."""
         trained = [p for p in self.parameters() if p.requires_grad]
         return [
@@ -119,9 +119,9 @@ class _Batches:
     def __post_init__(self) -> None:
         self.per_epoch = math.ceil(len(self.items) / self.schedule.batch_size)
         self.num_parts = self.schedule.accumulation
-        self._reading: Generator[tuple[Any, list[float]], None, None] | None = None
+        self._reading: Generator[tuple[Any, list[float]]] | None = None
 
-    def _plans(self, first: int) -> Generator[tuple[list[list[Key]], list[float]], None, None]:
+    def _plans(self, first: int) -> Generator[tuple[list[list[Key]], list[float]]]:
         """For each step from `first`, the parts, and the weight of each part's loss."""
         seed, runtime = self.schedule.seed, self.runtime
         rank, world = (runtime.rank, runtime.world) if self.objective.divisible else (0, 1)
@@ -137,7 +137,7 @@ class _Batches:
                 keys = [[(i, derived_seed(seed, epoch, i)) for i in part] for part in parts]
                 yield keys, [world * len(part) / len(batch) for part in parts]
 
-    def _read(self, first: int) -> Generator[tuple[Any, list[float]], None, None]:
+    def _read(self, first: int) -> Generator[tuple[Any, list[float]]]:
         """One feed serves all the epochs, so its workers start once."""
         ahead, plans = tee(self._plans(first))
         keys = (part for parts, _ in ahead for part in parts)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +21,6 @@ Trial = Callable[[torch.device], Tensor]
 _TOLERANCES = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.2}
 _CPU = torch.device("cpu")
 
-M = TypeVar("M", bound=nn.Module)
-
 
 def _one_clip(model: PromptedModel, device: torch.device) -> Tensor:
     prepare = model.preprocessing
@@ -32,7 +29,7 @@ def _one_clip(model: PromptedModel, device: torch.device) -> Tensor:
     return model.features(prepare(torch.randint(256, shape, generator=generator).byte().to(device)))
 
 
-def place(module: M, runtime: Runtime, trial: Trial | None = None) -> M:
+def place[M: nn.Module](module: M, runtime: Runtime, trial: Trial | None = None) -> M:
     """Move `module` to the runtime's device. Refuse a device that fails, or differs from the CPU.
 
     Without a `trial`, one clip goes through each wrapped model in `module` that has preprocessing.

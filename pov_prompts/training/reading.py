@@ -58,7 +58,7 @@ class Chosen:
 class Inputs:
     """Item i is one normalised clip. `read` takes the uint8 clips, and normalises on the device."""
 
-    clips: "ClipDataset"
+    clips: ClipDataset
     preprocessing: Preprocessing
 
     def __len__(self) -> int:
@@ -157,7 +157,7 @@ def read(
 
 
 def _finite(
-    forward: "_Forward", clips: Chosen, positions: Sequence[int], size: int, skip_bad: bool
+    forward: _Forward, clips: Chosen, positions: Sequence[int], size: int, skip_bad: bool
 ) -> _Columns:
     if not (columns := _run(forward, clips, positions, size, skip_bad)):
         return columns
@@ -174,9 +174,7 @@ def _finite(
 
 
 @torch.no_grad()
-def _cached(
-    forward: "_Forward", clips: Chosen, size: Callable[[], int], skip_bad: bool
-) -> _Columns:
+def _cached(forward: _Forward, clips: Chosen, size: Callable[[], int], skip_bad: bool) -> _Columns:
     """Like `_finite`, but only the clips that the model's cache lacks go through the backbone."""
     model, runtime, view = forward.model, forward.runtime, forward.view
     assert model.feature_cache is not None
@@ -305,7 +303,7 @@ def _run(
     return _in_order(results) if results else {}
 
 
-def _mostly_overlap(rows: Sequence["Row"]) -> bool:
+def _mostly_overlap(rows: Sequence[Row]) -> bool:
     """Whether most of these rows, sorted by video and time, start before the last one has ended."""
     overlaps = sum(
         one.video == other.video and (other.start or 0) + _OVERLAP < (one.end or 0)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -16,8 +16,6 @@ from pov_prompts.training.devices import fastest_precision, find_device
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _WORLD_SIZES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # torchrun's, and MPI's.
-
-T = TypeVar("T")
 
 
 class Runtime:
@@ -54,7 +52,8 @@ class Runtime:
         if self.picks_precision:
             precision = fastest_precision(self.device)
         self.precision, self.int8 = precision, int8
-        self.workers = (0 if on_cpu else min(4, _cores())) if workers is None else workers
+        cores = os.process_cpu_count() or 1
+        self.workers = (0 if on_cpu else min(4, cores)) if workers is None else workers
         self._trackers: Any = None
 
     @naming_extras()
@@ -109,7 +108,7 @@ class Runtime:
         if self.world > 1:
             distributed.barrier()
 
-    def gather(self, results: list[T]) -> list[T]:
+    def gather[T](self, results: list[T]) -> list[T]:
         """Every process's list, joined in the order of their ranks."""
         if self.world == 1:
             return results
@@ -164,7 +163,3 @@ class Runtime:
         """Tell the user something once, however many processes there are."""
         if self.rank == 0:
             progress.say(message)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

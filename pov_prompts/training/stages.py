@@ -28,7 +28,7 @@ class Stages:
     checkpoints: Path | None = None
     record: dict[str, Any] = field(default_factory=dict)
 
-    def tuned(self, **changes: Any) -> "Stages":
+    def tuned(self, **changes: Any) -> Stages:
         """The same stages and record, under other options."""
         return replace(self, tuning=replace(self.tuning, **changes))
 

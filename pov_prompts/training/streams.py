@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 import torch
 
@@ -16,11 +15,8 @@ from pov_prompts.kernels import machine
 
 MOST_STREAMS = 16  # Each thread holds a batch's tensors, and takes the GIL between operators.
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def read_ahead(items: Iterable[T], most: int = 8) -> Generator[T, None, None]:
+def read_ahead[T](items: Iterable[T], most: int = 8) -> Generator[T]:
     """`items`, made in another thread while the caller works on earlier ones.
 
     Close the generator before anything that `items` reads from.
@@ -35,9 +31,7 @@ def read_ahead(items: Iterable[T], most: int = 8) -> Generator[T, None, None]:
         pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(
-    function: Callable[[T], R], batches: Iterable[T], most: int
-) -> Generator[R, None, None]:
+def side_by_side[T, R](function: Callable[[T], R], batches: Iterable[T], most: int) -> Generator[R]:
     """`map(function, batches)`, in up to `most` threads that split PyTorch's thread count.
 
     `batches` is read in the calling thread. `function` must itself turn off gradients, and enter

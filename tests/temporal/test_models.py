@@ -202,7 +202,7 @@ def test_a_new_task_trains_what_it_should(model, task, tmp_path):
     new, flat = trained([task], 2, source=model, scripts=[]), model.config.system == "egopack"
 
     def same(one, other):
-        return all(map(torch.equal, one.parameters(), other.parameters()))
+        return all(map(torch.equal, one.parameters(), other.parameters(), strict=False))
 
     assert torch.equal(new.backpack.prototypes, model.prototypes)
     assert same(new.backpack.necks[0], model.task("segmentation").neck) == flat

@@ -34,7 +34,7 @@ class Snapshot:
     digests: dict[str, dict[str, str]]
 
     @classmethod
-    def of(cls, weights: Mapping[str, Tensor]) -> "Snapshot":
+    def of(cls, weights: Mapping[str, Tensor]) -> Snapshot:
         dtypes = {tensor.dtype for tensor in weights.values()}
         halves = [name for name in ("bfloat16", "float16") if _PRECISIONS[name] in dtypes]
         return cls(
@@ -48,7 +48,7 @@ class Snapshot:
     def names(self) -> set[str]:
         return set(next(iter(self.digests.values())))
 
-    def changed_since(self, earlier: "Snapshot") -> set[str]:
+    def changed_since(self, earlier: Snapshot) -> set[str]:
         """The names of the tensors that are new or different."""
         precision = _finest_shared(self.digests, earlier.digests)
         if precision is None:

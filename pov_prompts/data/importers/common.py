@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PureWindowsPath
-from typing import TypeVar
 
 from pov_prompts._utils.errors import InputError, brief, printable
 from pov_prompts.data.manifest import name_key
 from pov_prompts.data.video.frame_names import PICTURES
-
-T = TypeVar("T")
 
 
 def frame_span(first: int, last: int, fps: float) -> tuple[float, float]:
@@ -54,7 +51,7 @@ def companion(annotations: Path, name: str) -> Path:
     return path
 
 
-def look_up(entries: Mapping[int, T], key: int, what: str) -> T:
+def look_up[T](entries: Mapping[int, T], key: int, what: str) -> T:
     """The entry for an id. `what` names the kind of id and where it should have been listed."""
     if key not in entries:
         raise InputError(f"{key} is not {what}")

@@ -78,7 +78,7 @@ class Recording:
     def _motion_trace(self) -> np.ndarray:
         return self.motion.trace(self.start)
 
-    def _match(self, other: "Recording", cue: str) -> Match | None:
+    def _match(self, other: Recording, cue: str) -> Match | None:
         if cue == "motion":
             found = match(self._motion_trace, other._motion_trace)
             return found if found.sure else None
@@ -96,7 +96,7 @@ class Recording:
         ]
         return best if np.ptp(ends, axis=0).max() <= _AGREEMENT else None
 
-    def place(self, other: "Recording", clock: Clock, cue: str) -> Clock | None:
+    def place(self, other: Recording, clock: Clock, cue: str) -> Clock | None:
         """The other recording's clock, given this one's, if `cue` leaves no doubt."""
         if not (found := self._match(other, cue)):
             return None

@@ -58,11 +58,11 @@ def take_of_videos(
     ]
     if offsets is not None:
         clocks = [Clock(offset - offsets[0]) for offset in offsets]
-        return list(map(SyncedVideo, recordings, clocks))
+        return list(map(SyncedVideo, recordings, clocks, strict=False))
     found = synchronise(recordings)
     if None in found:
         raise InputError(f"{cannot_tell(paths, found)} If you know the offsets, give --offsets.")
-    take = list(map(SyncedVideo, recordings, filter(None, found)))
+    take = list(map(SyncedVideo, recordings, filter(None, found), strict=False))
     for camera in take[1:]:
         offset, cue = camera.clock.offset, camera.clock.cue
         say(f"{camera.row.view} starts at {offset:+.2f} s on {take[0].row.view}'s clock, by {cue}.")

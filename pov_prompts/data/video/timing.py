@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,8 +26,6 @@ VIDEOS = (
     ".wmv", ".y4m",
 )  # fmt: skip
 """How video files' names end. A manifest may name any file that FFmpeg reads."""
-
-_VideoReader = TypeVar("_VideoReader", bound="VideoReader")
 
 
 class Frame(NamedTuple):
@@ -95,7 +93,7 @@ class VideoReader(ABC):
             )
         return start, min(end, self.duration)
 
-    def __enter__(self: _VideoReader) -> _VideoReader:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -65,7 +65,7 @@ class Opaque(Host):
         super().__init__(model)
         self.wiring = wiring
 
-    def on(self, model: nn.Module) -> "Opaque":
+    def on(self, model: nn.Module) -> Opaque:
         return Opaque(model, self.wiring)
 
     @property

@@ -49,7 +49,7 @@ class Features:
     @classmethod
     def of(
         cls, values: ArrayLike, *, rate: float | None = None, times: ArrayLike | None = None
-    ) -> "Features":
+    ) -> Features:
         """Wrap `values: [T, C]`, given `rate` in rows a second or each row's centre in `times`."""
         values = np.asarray(values)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "fiub":
@@ -86,7 +86,7 @@ class Features:
         return cls(values, times, max(0.0, round(float(times[0] - half), 9)), end)
 
     @classmethod
-    def load(cls, path: PathLike, *, rate: float | None = None) -> "Features":
+    def load(cls, path: PathLike, *, rate: float | None = None) -> Features:
         """Read `.npy`, `.npz` or safetensors. `rate` is for files that hold no `times` array."""
         try:
             arrays = read_arrays(Path(path))
@@ -126,7 +126,7 @@ class Features:
         """A copy of some rows, in float32."""
         return _tensor(self.values[index])
 
-    def between(self, start: float, end: float) -> "Features":
+    def between(self, start: float, end: float) -> Features:
         """A stretch of the video, timed from 0: the rows centred in it, or else the nearest one."""
         rows = slice(*self.times.searchsorted([start, end]))
         times = self.times[rows] - start
@@ -157,5 +157,5 @@ class Features:
         sizes = bins.bincount(minlength=count)
         empty = np.flatnonzero(sizes.numpy() == 0)
         nearest = self.edges[1:-1].searchsorted(start + (empty + 0.5) * seconds)
-        sums[empty] = self.rows(nearest)
+        sums[torch.from_numpy(empty)] = self.rows(nearest)
         return sums.div_(sizes.clamp(min=1)[:, None])

@@ -156,7 +156,7 @@ class TemporalModel(nn.Module):
         self.prototypes = torch.stack([torch.stack(rows).mean(0) for rows in groups.values()], 1)
         self.config = replace(self.config, num_prototypes=len(groups))
 
-    def for_new_task(self, task: str, *, backpack: bool = True, **changes: Any) -> "TemporalModel":
+    def for_new_task(self, task: str, *, backpack: bool = True, **changes: Any) -> TemporalModel:
         """A new model for `task`, with a copy of this backbone and, if `backpack`, its prototypes.
 
         `changes` are fields of the new model's config, such as its `actions`.

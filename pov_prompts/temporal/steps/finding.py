@@ -119,7 +119,7 @@ def find_shared_steps(
     else:
         labels = _RIVALS[method](list(nodes), num_steps, seconds, seed).numpy()
     by_video = np.split(labels, np.cumsum([len(x) for x in nodes])[:-1])
-    return _in_usual_order(list(map(runs, by_video, edges)))
+    return _in_usual_order(list(map(runs, by_video, edges, strict=False)))
 
 
 def _nodes(features: Features, seconds: float) -> tuple[Tensor, NDArray]:

@@ -93,7 +93,7 @@ class StepModel:
     half_life: float
 
     @classmethod
-    def of(cls, videos: Sequence[Tensor], window: float = 0.0) -> "StepModel":
+    def of(cls, videos: Sequence[Tensor], window: float = 0.0) -> StepModel:
         """`videos` are `[T, C]`. `window` is the length of the extractor's clips, in nodes."""
         lengths = [len(x) for x in videos]
         sharp = normalize(torch.cat(list(videos)), dim=1)

@@ -72,7 +72,7 @@ class Task(nn.Module):
     def targets(self, actions: Sequence[Segment]) -> Tensor:
         """Each action's class in each label set, `[Q, sets]`; -1 if the model does not know it."""
         sets = self.config.label_sets
-        ids = [list(map(_index, sets, parts(action))) for action in actions]
+        ids = [list(map(_index, sets, parts(action), strict=False)) for action in actions]
         return torch.tensor(ids, dtype=torch.long).view(-1, len(sets))
 
     def between(self, x: Tensor, start: float, end: float) -> slice:

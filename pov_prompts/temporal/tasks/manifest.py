@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import TypeVar
 
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts._utils.errors import InputError, listed
@@ -13,8 +12,6 @@ from pov_prompts.temporal.features.rows import Features
 from pov_prompts.temporal.features.text import embed_sentences
 from pov_prompts.temporal.segments import Segment
 from pov_prompts.temporal.tasks.samples import Video
-
-T = TypeVar("T")
 
 
 @cpu_by_default()
@@ -88,7 +85,7 @@ def _activity(row: Row, names: Names) -> str | None:
         raise InputError(row.locate(f"{error}.")) from error
 
 
-def _shared(rows: list[Row], column: str, cells: list[T | None]) -> T | None:
+def _shared[T](rows: list[Row], column: str, cells: list[T | None]) -> T | None:
     """The one value that a video's rows give in a column."""
     values = list(dict.fromkeys(filter(None, cells)))
     if len(values) > 1:

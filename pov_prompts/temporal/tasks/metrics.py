@@ -21,10 +21,10 @@ def step_scores(truth: Labels, clusters: Labels, *, drop_absent: bool = True) ->
     """
     from scipy.optimize import linear_sum_assignment
 
-    num_steps = max(np.max(steps) for steps in truth) + 1
+    num_steps = max(int(np.asarray(steps).max()) for steps in truth) + 1
     scores = []
     for steps, found in zip(truth, clusters, strict=True):
-        overlap = np.zeros((num_steps, np.max(found) + 1))
+        overlap = np.zeros((num_steps, int(np.asarray(found).max()) + 1))
         np.add.at(overlap, (np.asarray(steps), np.asarray(found)), 1)
         if drop_absent:
             overlap = overlap[overlap.any(1)]

@@ -32,7 +32,7 @@ class Video:
     activity: str | None = None
     narrations: Tensor | None = None
 
-    def chunks(self, seconds: float) -> list["Video"]:
+    def chunks(self, seconds: float) -> list[Video]:
         """Equal parts of at most `seconds`, each timed from 0."""
         whole, parts = self.features, []
         length = whole.end / math.ceil(whole.end / seconds)
