@@ -68,7 +68,7 @@ if __name__ == "__main__":
     threading.Thread(target=hub.serve_forever, daemon=True).start()
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(HF_ENDPOINT=hub.url, HF_TOKEN=hub_server.TOKEN, HF_HUB_DISABLE_XET="1")
-        os.environ.update(HF_HOME=home, HF_HUB_CACHE=home)
+        os.environ.update(HF_HOME=home, HF_HUB_CACHE=home, HF_HUB_ETAG_TIMEOUT="10")
         check_that_missing_extras_name_themselves(Path(home))
         check_that_ones_own_model_adapts_and_travels()
     print("A bare install works.")

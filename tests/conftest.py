@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 # Tests run side by side, one to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The Hub client overflows on a timeout of over 24 days, which some machines set to mean "none".
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 import pytest
 from huggingface_hub import constants, file_download

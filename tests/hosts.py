@@ -8,6 +8,8 @@ from functools import partial
 import torch
 from torch import nn
 
+from pov_prompts.backbones.pytorchvideo_models import import_pytorchvideo
+
 CLASSES = 5
 VIEWS = ["front", "side", "top"]
 
@@ -29,8 +31,6 @@ def torchvision_mvit(v2, frames=4, size=(32, 32)):
 
 
 def pytorchvideo_mvit(**overrides):
-    from pytorchvideo.models.vision_transformers import create_multiscale_vision_transformers
-
     settings = {
         "spatial_size": 32,
         "temporal_size": 4,
@@ -44,7 +44,7 @@ def pytorchvideo_mvit(**overrides):
         "head_num_classes": CLASSES,
     } | overrides
     shape = (3, 32, 32) if settings.get("use_2d_patch") else (3, 4, 32, 32)
-    return create_multiscale_vision_transformers(**settings), shape
+    return import_pytorchvideo().create_multiscale_vision_transformers(**settings), shape
 
 
 def timm_mvit(size=32, num_classes=CLASSES, global_pool=None, **overrides):

@@ -20,6 +20,7 @@ from pov_prompts import (
 )
 from pov_prompts.backbones.family import resize_table
 from pov_prompts.backbones.inflation import VideoMViT, resize_mvit
+from pov_prompts.backbones.pytorchvideo_models import import_pytorchvideo
 from tests.hosts import assert_differs, assert_equal, build
 
 VIT_TINY = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
@@ -178,8 +179,7 @@ def test_the_default_backbone_from_a_file_in_torchvisions_layout(
 
 
 def test_pytorchvideo_weights_from_a_file_in_their_layout(tmp_path, monkeypatch):
-    from pytorchvideo.models.hub import mvit_base_16x4
-
+    mvit_base_16x4 = import_pytorchvideo().hub.mvit_base_16x4
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     (tmp_path / "hub/checkpoints").mkdir(parents=True)
     state = mvit_base_16x4().state_dict()

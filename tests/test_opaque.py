@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from pov_prompts import InputError, load_view_prompts, view_tuning_loss, wrap_with_view_prompts
+from pov_prompts.backbones.pytorchvideo_models import import_pytorchvideo
 from pov_prompts.backbones.weights.install import count_classes
 from pov_prompts.method.corrections import MAX_INPUTS, ViewHead
 from pov_prompts.method.outputs import main_tensor
@@ -26,15 +27,13 @@ def swin():
 
 
 def x3d():
-    from pytorchvideo.models.x3d import create_x3d
-
+    create_x3d = import_pytorchvideo().x3d.create_x3d
     sizes = {"width_factor": 1, "depth_factor": 0.2, "head_dim_out": 16, "model_num_class": 5}
     return create_x3d(input_clip_length=4, input_crop_size=32, **sizes), video()
 
 
 def slowfast():
-    from pytorchvideo.models.slowfast import create_slowfast
-
+    create_slowfast = import_pytorchvideo().create_slowfast
     pools = ((1, 1, 1), (4, 1, 1))
     model = create_slowfast(
         stem_dim_outs=(16, 2), head_pool_kernel_sizes=pools, model_num_class=5, head_activation=None

@@ -87,9 +87,9 @@ def test_examples_run(page, tmp_path, monkeypatch, hub):
 def test_links_lead_somewhere(page):
     prose = "".join(page.read_text("utf-8").split("```")[::2])
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / (file or page.name)).read_text("utf-8"), re.M
-        )
+        target = page.parent / (file or page.name)
+        assert target.is_file(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else []
         anchors = [
             re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
         ]

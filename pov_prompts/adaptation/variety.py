@@ -45,7 +45,8 @@ def _survives_recolouring(
     changed = read(model, sample, footage.view, runtime, raw=True).features
     mean, deviation = moments(evidence.raw.features)
     queries, keys = (F.normalize((f - mean) / deviation) for f in (changed, evidence.raw.features))
-    return bool(((queries @ keys.T).argmax(1) == torch.tensor(rows)).float().mean() > 0.5)
+    nearest = (queries @ keys.T).argmax(1)
+    return bool((nearest == nearest.new_tensor(rows)).float().mean() > 0.5)
 
 
 def training_pairs(

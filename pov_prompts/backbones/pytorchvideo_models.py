@@ -1,7 +1,9 @@
 """pytorchvideo's Kinetics MViTs."""
 
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -25,9 +27,20 @@ def _resize(model: Any, shape: tuple[int, int, int]) -> None:
     encoding.num_temporal_patch, encoding.num_spatial_patch = new[0], new[1] * new[2]
 
 
-def build(name: str, pretrained: bool) -> Built:
-    from pytorchvideo.models.hub import vision_transformers as hub
+def import_pytorchvideo() -> ModuleType:
+    """Import and return `pytorchvideo.models`, on any release of PyTorch.
 
+    On import, its dependency fvcore compiles two losses with `torch.jit.script`, which PyTorch
+    has removed. They are left as plain functions.
+    """
+    with patch.object(torch.jit, "script", lambda function: function, create=True):
+        import pytorchvideo.models.hub
+
+    return pytorchvideo.models
+
+
+def build(name: str, pretrained: bool) -> Built:
+    hub = import_pytorchvideo().hub.vision_transformers
     if name not in SAMPLING:
         raise InputError(f"Unknown pytorchvideo model {name!r}. Choose from {listed(SAMPLING)}.")
     model, (frames, rate) = getattr(hub, name)(), SAMPLING[name]

@@ -60,7 +60,7 @@ def cases(*rows):
     cases(
         ("config.json", 100, "config.json"),
         ("config.json", 2**34, "over the limit"),
-        ("config.json", b"[" * 10**5, "recursion"),
+        ("config.json", b"[" * 10**5, "while decoding a JSON array"),
         ("config.json", {"format_version": 99}, "Upgrade"),
         ("config.json", CROWDED, "more prompts than"),
         ("config.json", CROWDED | {"ranks": {"a": -(9**9)}}, "ranks"),

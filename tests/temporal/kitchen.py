@@ -34,12 +34,12 @@ def video(seed):
 TRAIN, TEST = [video(seed) for seed in range(6)], [video(seed) for seed in range(6, 12)]
 
 
-def trained(tasks, epochs=25, augment=False, **settings):
-    model = new_model(TRAIN, tasks, **({} if "source" in settings else SMALL) | settings)
+def trained(tasks, epochs=25, augment=False, videos=TRAIN, **settings):
+    model = new_model(videos, tasks, **({} if "source" in settings else SMALL) | settings)
     train(
         model,
-        TRAIN,
-        replace(SCHEDULE, epochs=epochs, batch_size=3, learning_rate=1e-2),
+        videos,
+        replace(SCHEDULE, epochs=epochs, batch_size=len(videos) // 2, learning_rate=1e-2),
         augment=augment,
     )
     return model

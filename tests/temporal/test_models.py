@@ -14,6 +14,7 @@ from pov_prompts.temporal.models.backpack import MaxInteraction, MeanInteraction
 from pov_prompts.temporal.models.folder import CONFIG, WEIGHTS
 from pov_prompts.temporal.models.model import TASKS
 from pov_prompts.training.temporal import evaluate, new_model
+from tests.temporal import kitchen
 from tests.temporal.kitchen import CHANNELS, RECIPE, SENTENCES, SMALL, TEST, TRAIN, trained
 
 NAMES = [" ".join(action) for action in RECIPE]
@@ -35,7 +36,8 @@ SHAPES = [
 
 @pytest.fixture(scope="module", params=["egopack", "hier-egopack"])
 def model(request):
-    return trained(CLASSIFYING, 70, system=request.param, levels=2, scripts=[])
+    videos = TRAIN + [kitchen.video(seed) for seed in range(20, 32)]  # Six overfit the boundaries.
+    return trained(CLASSIFYING, 70, videos=videos, system=request.param, levels=2, scripts=[])
 
 
 @pytest.fixture(scope="module")
