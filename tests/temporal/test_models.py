@@ -19,6 +19,7 @@ from tests.temporal.kitchen import CHANNELS, RECIPE, SENTENCES, SMALL, TEST, TRA
 
 NAMES = [" ".join(action) for action in RECIPE]
 CLASSIFYING = ["segmentation", "action", "boundary", "activity", "next", "order"]
+MANY = TRAIN + [kitchen.video(seed) for seed in range(20, 32)]  # Six overfit the boundaries.
 SHAPES = [
     {"system": "egopack"},
     {"system": "egopack", "scripts": []},
@@ -36,8 +37,7 @@ SHAPES = [
 
 @pytest.fixture(scope="module", params=["egopack", "hier-egopack"])
 def model(request):
-    videos = TRAIN + [kitchen.video(seed) for seed in range(20, 32)]  # Six overfit the boundaries.
-    return trained(CLASSIFYING, 70, videos=videos, system=request.param, levels=2, scripts=[])
+    return trained(CLASSIFYING, 70, videos=MANY, system=request.param, levels=2, scripts=[])
 
 
 @pytest.fixture(scope="module")
@@ -88,11 +88,14 @@ def test_predictions_have_names_and_times(model):
     assert [row["before_next"] > 0.5 for row in answers["order"]] == [True, False]
     assert answers["activity"][0]["label"] == video.activity
     so_far = video.features.between(0, first.end)
-    answers = temporal.predict(model, so_far, [(first.start - 2, first.start + 2)])
+    answers = temporal.predict(model, so_far, [first[:2]])
     assert [row["label"] for row in answers["next"][:2]] == NAMES[2:]
-    # GraphSAGE cannot tell before from after, so it may answer with either edge of the pause.
-    slack = 1.5 if model.config.system == "egopack" else 0
-    assert answers["boundary"][0]["time"] == pytest.approx(first.start, abs=slack)
+    errors = []
+    for video in TEST:
+        starts = [action.start for action in video.actions[1:]]
+        found = temporal.predict(model, video.features, [(s - 2, s + 2) for s in starts])
+        errors += [abs(row["time"] - s) for row, s in zip(found["boundary"], starts, strict=True)]
+    assert errors.count(0) >= 0.75 * len(errors), errors
 
 
 def test_features_at_another_rate_give_the_same_segments(model):
@@ -167,7 +170,7 @@ def test_chunks_share_out_rows_and_actions():
 @torch.no_grad()
 def test_a_prototype_is_the_mean_neck_output_of_its_action(model):
     rows = []
-    for video in TRAIN[::2]:  # the first action of the first activity
+    for video in MANY[::2]:  # the first action of the first activity
         nodes, (start, end, *_) = (
             model.encode(model.batch([{"x": model.nodes(video.features)}]))[0],
             video.actions[0],
