@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pov_prompts.adaptation.check import Candidate, Check
+from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
 from pov_prompts.adaptation.targets import centred, evened, sharpened, with_labels
 from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.view import View
@@ -173,8 +173,9 @@ def blended(
 ) -> Hyperparameters:
     """Weights that mix the candidate's logits with `outputs`, those of its view with no head.
 
-    A head favours the filmed classes, so it can undo what prompts gain on the others. The mix is
-    the one with the best `check.balanced` score on `rows`, which the prompts did not train on.
+    A head favours the filmed classes, so it can undo what prompts gain on the others. Of the mixes
+    that cost the filmed classes nothing, it takes the one with the best `check.balanced` score on
+    `rows`, which the prompts did not train on.
     """
     own = outputs[check.evidence.known]
 
@@ -182,7 +183,11 @@ def blended(
         mixed = (logits.lerp(own, share) for logits in (candidate.held_out, candidate.unfilmed))
         return check.balanced(*mixed)[rows].mean().item()
 
-    share = max((0.0, 0.5, 0.75, 0.9), key=score) if check.missing else 0.0
+    def filmed(share: float) -> Tensor:
+        return check.scores(candidate.held_out.lerp(own, share)).mean()
+
+    shares = (0.0, 0.5, 0.75, 0.9) if check.missing else (0.0,)
+    share = max((share for share in shares if filmed(share) >= filmed(0) - TOLERANCE), key=score)
     alone = torch.tensor([1 / _unit(outputs), 0, 0, 0])
     return chosen._replace(weights=chosen.weights.lerp(alone, share))
 
