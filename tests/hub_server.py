@@ -49,8 +49,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests += 1
-        if "expand=xetEnabled" in self.path:  # Older clients ask before each commit.
-            return self.reply(200, {"id": "", "xetEnabled": False})
         found = re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", urlsplit(self.path).path)
         repository = found and self.server.repositories.get(found[1])
         if not repository or (repository.private and not self.is_owner):

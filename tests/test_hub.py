@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from huggingface_hub import ModelCard, constants, utils
+from huggingface_hub import ModelCard, constants
 
 from pov_prompts import InputError, load_backbone, load_pretrained, load_view_prompts
 from tests.conftest import cli
@@ -25,7 +25,7 @@ def test_an_adapter_goes_up_private_and_comes_back(hub):
     assert_equal(load_view_prompts(build()[0], "me/adapter", token=TOKEN)(clips), model(clips))
 
 
-def test_revision_subfolder_and_offline_mode(hub, monkeypatch, request):
+def test_revision_subfolder_and_offline_mode(hub, monkeypatch):
     model, clips = wrapped()
     first = model(clips)
     commit = model.push_to_hub("me/adapter").rpartition("/")[2]
@@ -45,9 +45,6 @@ def test_revision_subfolder_and_offline_mode(hub, monkeypatch, request):
     requests = hub.requests
     assert_equal(load(local_files_only=True), model(clips))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    if reset := getattr(utils, "reset_sessions", None):  # Older clients read it once a session.
-        reset()
-        request.addfinalizer(reset)
     assert_equal(load(), model(clips))
     with pytest.raises(InputError, match="me/other"):
         load_view_prompts(build()[0], "me/other")

@@ -135,7 +135,7 @@ def test_lora_takes_effect_and_is_saved(name, tmp_path):
         ("clip_projection", "vision_model.encoder.layers.0.mlp.fc1.weight"),
     ],
 )
-def test_weights_have_the_same_names_in_every_release(name, expected):
+def test_weights_keep_the_names_that_adapters_store(name, expected):
     assert expected in named_weights(build(name)[0])
 
 

@@ -3,8 +3,6 @@
 from math import prod
 from typing import Any
 
-from torch import Tensor, nn
-
 from pov_prompts._utils.errors import InputError
 from pov_prompts.backbones.family import (
     MAX_CLIP_TOKENS,
@@ -13,18 +11,6 @@ from pov_prompts.backbones.family import (
     resize_table,
     tubelet_grid,
 )
-from pov_prompts.hosts.transformers_base import pair
-
-
-class _Tubelets(nn.Module):
-    """Takes the place of transformers 4's ViViT stem, which knows only square frames."""
-
-    def __init__(self, stock: Any) -> None:
-        super().__init__()
-        self.projection, self.image_size = stock.projection, pair(stock.image_size)
-
-    def forward(self, clips: Tensor, interpolate_pos_encoding: bool = False) -> Tensor:
-        return self.projection(clips.transpose(1, 2)).flatten(2).transpose(1, 2)
 
 
 def _grid(shape: tuple[int, ...], projection: Any) -> tuple[int, ...]:
@@ -47,8 +33,6 @@ def resize(model: Any, shape: tuple[int, int, int]) -> None:
     if config.model_type == "vjepa2":
         return _resize_vjepa2(model, shape)
     embeddings = model.base_model.embeddings
-    if isinstance(embeddings.patch_embeddings.image_size, int):
-        embeddings.patch_embeddings = _Tubelets(embeddings.patch_embeddings)
     stem = embeddings.patch_embeddings
     old = _grid((config.num_frames, *stem.image_size), stem.projection)
     new = _grid(shape, stem.projection)

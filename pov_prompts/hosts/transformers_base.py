@@ -1,4 +1,4 @@
-"""What transformers' models have in common, in releases 4 and 5."""
+"""What transformers' models have in common."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -92,7 +92,7 @@ class _Contrastive(ViT):
 class CLIP(_Contrastive):
     def embed(self, clips: Tensor, **options: Any) -> tuple[Tensor, Any]:
         tokens = self.body.pre_layrnorm(super().embed(clips, **options)[0])
-        return tokens, {"attention_mask": None, "causal_attention_mask": None}
+        return tokens, {"attention_mask": None}
 
     def pool(self, tokens: Tensor) -> Tensor:
         if self.classifier is not None:

@@ -3,8 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
@@ -20,25 +19,6 @@ class _Video(TransformersHost):
         return (config.num_frames, config.num_channels, *pair(size))
 
 
-class _CallingAttention(nn.Module):
-    """Takes the place of transformers 4's VideoMAE attention, which bypasses any LoRA."""
-
-    def __init__(self, stock: Any) -> None:
-        super().__init__()
-        self.query, self.key, self.value = stock.query, stock.key, stock.value
-        self.q_bias, self.v_bias = stock.q_bias, stock.v_bias
-        self.num_heads, self.dropout = stock.num_attention_heads, stock.dropout_prob
-        self.training = stock.training
-
-    def forward(self, tokens: Tensor, head_mask: None = None) -> tuple[Tensor, None]:
-        q, k, v = self.query(tokens), self.key(tokens), self.value(tokens)
-        if self.q_bias is not None:
-            q, v = q + self.q_bias.to(q.dtype), v + self.v_bias.to(v.dtype)
-        q, k, v = (x.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for x in (q, k, v))
-        mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout * self.training)
-        return mixed.transpose(1, 2).flatten(2), None
-
-
 class VideoMAE(_Video):
     """It has no class token. Without `use_mean_pooling`, a classifier reads the first patch."""
 
@@ -47,16 +27,7 @@ class VideoMAE(_Video):
         reads_first = getattr(model, "fc_norm", True) is None
         return VideoMAE if model.config.use_mean_pooling or reads_first else PretrainingVideoMAE
 
-    def prepare(self) -> None:
-        for block in self.blocks:
-            attention = block.attention.attention
-            if hasattr(attention, "q_bias") and not isinstance(attention, _CallingAttention):
-                projections = (attention.query, attention.key, attention.value)
-                if not all(isinstance(layer, nn.Linear) for layer in projections):
-                    block.attention.attention = _CallingAttention(attention)
-
     def embed(self, clips: Tensor, bool_masked_pos: Tensor | None = None) -> tuple[Tensor, None]:
-        self.prepare()  # peft can add its layers at any time.
         return self.body.embeddings(clips, bool_masked_pos), None
 
     def pool(self, tokens: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import nn
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts._utils.extras import naming_extras
-from pov_prompts.backbones.weights.names import named_layers, renamer
+from pov_prompts.backbones.weights.names import named_layers
 from pov_prompts.hosts.base import replace_module
 from pov_prompts.hosts.registry import without_peft
 
@@ -23,7 +23,7 @@ def lora_layers(backbone: nn.Module) -> dict[str, Any]:
 
 def lora_scales(backbone: nn.Module) -> dict[str, float]:
     """Each LoRA layer's scale, which with its two matrices fully describes the layer."""
-    scales, rename = {}, renamer(backbone)
+    scales = {}
     for name, layer in lora_layers(backbone).items():
         plain = isinstance(layer.base_layer, nn.Linear) and len(getattr(layer, "lora_A", ())) == 1
         if not plain or layer.lora_variant or any(layer.lora_bias.values()) or layer.merged:
@@ -31,7 +31,7 @@ def lora_scales(backbone: nn.Module) -> dict[str, float]:
                 f"{name} is not one plain, unmerged LoRA on a linear layer, so an adapter cannot "
                 "hold it. Call merge_lora() first, or save with peft."
             )
-        scales[rename(name)] = float(*layer.scaling.values())
+        scales[name] = float(*layer.scaling.values())
     return scales
 
 
@@ -39,8 +39,7 @@ def lora_scales(backbone: nn.Module) -> dict[str, float]:
 def inject_lora(backbone: nn.Module, ranks: Mapping[str, int], scales: Mapping[str, float]) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
-    rename, modules = renamer(backbone), without_peft(backbone).named_modules()
-    paths = {re.escape(path): rename(path) for path, _ in modules if rename(path) in ranks}
+    paths = {re.escape(name): name for name in ranks}
     config = LoraConfig(
         target_modules="|".join(paths),
         rank_pattern={f"^{path}": ranks[name] for path, name in paths.items()},
