@@ -103,7 +103,7 @@ def before_notes(scores: Mapping[str, Any]) -> list[str]:
     views = defaultdict(list)
     for view, entry in scores["views"].items():
         if "before" in entry:
-            trained = " and ".join(entry["trained"]) or "nothing"
+            trained = ", ".join(entry["trained"]) or "nothing"
             views[trained, meanings[entry["before"]["baseline"]]].append(view)
     return [
         f"Trained for {', '.join(names)}: {trained}. 'before' is {meaning}."
