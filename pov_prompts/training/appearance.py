@@ -109,10 +109,12 @@ def _favours(looks: Tensor, camera: Appearance, over: Appearance) -> bool:
     Cameras that stand somewhere else in each take overlap along that line, so neither is favoured.
     """
     line = (camera.mean - over.mean) / (camera.deviation.square() + over.deviation.square())
-    place = (looks @ line).median()
-    beyond = (place - over.mean @ line) / over.deviation_along(line)
-    short = (camera.mean @ line - place) / camera.deviation_along(line)
-    return bool(beyond > short.clamp_min(SIGNIFICANT))
+    place, start, end = (looks @ line).median(), over.mean @ line, camera.mean @ line
+    near, far = over.deviation_along(line), camera.deviation_along(line)
+    are_distinct = end - start > SIGNIFICANT * (near + far) / 2
+    return bool(
+        are_distinct and (place - start) / near > ((end - place) / far).clamp_min(SIGNIFICANT)
+    )
 
 
 @dataclass(frozen=True)

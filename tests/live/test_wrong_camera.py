@@ -136,6 +136,16 @@ def test_a_camera_whose_scenes_vary_does_not_claim_an_unknown_one():
     assert (own.looks_like, unknown.looks_like) == ("front", None)
 
 
+def test_an_unusual_take_raises_no_alarm_between_cameras_that_overlap():
+    rng, model = torch.Generator().manual_seed(0), fresh()
+    model.add_view("other")
+    shift = torch.ones(64) / 4  # Its length is two standard deviations.
+    for name, mean in (("front", 0), ("other", shift)):
+        looks = torch.randn(2000, 64, generator=rng) + mean
+        model.view_prompts[name].appearance = fitted_appearance(looks)
+    assert CameraCheck.of(model, torch.randn(12, 64, generator=rng) + 2 * shift, "front").ok
+
+
 def test_a_model_with_no_record_of_its_cameras_says_so():
     with pytest.raises(InputError, match="no record"):
         check_camera(fresh(), torch.zeros(2, 3, 4, 32, 32), "front")
