@@ -31,9 +31,8 @@ MARKED = re.compile(r"(?<=<!-- measured -->\n).*(?=\n<!-- end -->)", re.DOTALL)
 
 
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
-    )
+    first, *rest = (f"| {' | '.join(cells)} |" for cells in (header, *lines))
+    return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
 def hardware(device: torch.device) -> str:

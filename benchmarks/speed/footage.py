@@ -122,7 +122,7 @@ def stock_and_run(
 
 def epoch(folder: Path, device: torch.device) -> Measured:
     """Stage 1's first epoch, which also fills the clip cache. Each side runs once, cold."""
-    settings = TrainSettings(epochs=1)
+    settings = TrainSettings(stage="all", epochs=1, batch_size=16)
     source = write_clips(folder, HD, settings.batch_size * (1 if device.type == "cpu" else 16))
     logits, stock, run = stock_and_run(device)
 
