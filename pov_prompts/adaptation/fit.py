@@ -174,8 +174,8 @@ def blended(
     """Weights that mix the candidate's logits with `outputs`, those of its view with no head.
 
     A head favours the filmed classes, so it can undo what prompts gain on the others. Of the mixes
-    that cost the filmed classes nothing, it takes the one with the best `check.balanced` score on
-    `rows`, which the prompts did not train on.
+    that cost the filmed classes at most `TOLERANCE`, it takes the one with the best
+    `check.balanced` score on `rows`, which the prompts did not train on.
     """
     own = outputs[check.evidence.known]
 

@@ -88,8 +88,10 @@ def test_predictions_have_names_and_times(model):
     assert [row["before_next"] > 0.5 for row in answers["order"]] == [True, False]
     assert answers["activity"][0]["label"] == video.activity
     so_far = video.features.between(0, first.end)
-    answers = temporal.predict(model, so_far, [first[:2]])
+    answers = temporal.predict(model, so_far, [(first.start - 2, first.start + 2)])
     assert [row["label"] for row in answers["next"][:2]] == NAMES[2:]
+    if model.config.system != "egopack":  # GraphSAGE cannot tell before from after.
+        assert answers["boundary"][0]["time"] == first.start
     errors = []
     for video in TEST:
         starts = [action.start for action in video.actions[1:]]

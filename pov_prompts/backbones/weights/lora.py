@@ -39,11 +39,10 @@ def lora_scales(backbone: nn.Module) -> dict[str, float]:
 def inject_lora(backbone: nn.Module, ranks: Mapping[str, int], scales: Mapping[str, float]) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
-    paths = {re.escape(name): name for name in ranks}
     config = LoraConfig(
-        target_modules="|".join(paths),
-        rank_pattern={f"^{path}": ranks[name] for path, name in paths.items()},
-        alpha_pattern={f"^{path}": scales[name] * ranks[name] for path, name in paths.items()},
+        target_modules="|".join(map(re.escape, ranks)),
+        rank_pattern={f"^{re.escape(name)}": rank for name, rank in ranks.items()},
+        alpha_pattern={f"^{re.escape(name)}": scales[name] * rank for name, rank in ranks.items()},
     )
     flags = [(parameter, parameter.requires_grad) for parameter in backbone.parameters()]
     inject_adapter_in_model(config, without_peft(backbone))
