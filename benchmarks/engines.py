@@ -21,6 +21,7 @@ from torch import Tensor
 
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.kernels.int8 import Int8Layers
+from pov_prompts.kernels.still import skip_still
 from pov_prompts.model.export import export_onnx
 from pov_prompts.runs.rows import label_ids
 from pov_prompts.runs.run import Run
@@ -34,6 +35,7 @@ def in_torch(
     *,
     half: bool = False,
     int8: bool = False,
+    still: bool = False,
     torchao: bool = False,
     compiled: bool = False,
 ) -> Engine:
@@ -47,7 +49,7 @@ def in_torch(
     kernels = Int8Layers() if int8 else nullcontext()
 
     def logits(clips: Tensor) -> Tensor:
-        with torch.no_grad(), torch.autocast("cpu", enabled=half), kernels:
+        with torch.no_grad(), torch.autocast("cpu", enabled=half), kernels, skip_still.set(still):
             return both(run.preprocessing(clips))[1]
 
     return logits
@@ -77,6 +79,8 @@ ENGINES = {
     "bfloat16": partial(in_torch, half=True),
     "int8": partial(in_torch, int8=True),
     "int8-bfloat16": partial(in_torch, int8=True, half=True),
+    "skip-still": partial(in_torch, still=True),
+    "skip-still-int8": partial(in_torch, still=True, int8=True),
     "compiled": partial(in_torch, compiled=True),
     "torchao-int8": partial(in_torch, torchao=True),
     "onnx": in_onnxruntime,

@@ -85,6 +85,26 @@ def test_a_few_filmed_classes_gain_and_the_rest_stay_as_they_were(seed):
     assert world.gain(model, "three classes") > 20 and world.gain(model, "even") > -1
 
 
+@seeds
+@pytest.mark.parametrize("gap", [0.4, 0.6, 0.8])
+@pytest.mark.parametrize("kind", ["labels", "teachers"])
+def test_footage_of_half_of_the_classes_does_not_cost_the_others(kind, gap, seed):
+    world = World(40, gap, seed)
+    model = world.model()
+    clips, given = evidence_of(kind, world, model, *world.draw(200, "half"))
+    adapt(model, "new", clips, **given)
+    assert world.gain(model, "other half") > -2
+    assert gap == 0.4 or world.gain(model, "half") > 20
+
+
+@seeds
+def test_teachers_show_an_unrelated_camera_classes_that_it_never_filmed(seed):
+    world = World(40, 1, seed)
+    model, (moments, _) = world.model(), world.draw(300, "half")
+    adapt(model, "new", world.new(moments), teachers={"front": world.known(moments)})
+    assert world.gain(model, "other half") > 20
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_weak_teachers_are_not_called_wrongly_paired_nor_their_classes_missing(seed):
     world = World(seed=seed)

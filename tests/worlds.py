@@ -28,6 +28,7 @@ class World:
             "one class": rank == 0,
             "three classes": rank < 3,
             "half": rank < self.classes / 2,
+            "other half": rank >= self.classes / 2,
             "long tail": (rank + 1) ** -1.3,
             "background": 1 + (rank == 0) * 5.7 * self.classes,
         }[mix].float()

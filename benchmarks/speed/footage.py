@@ -32,8 +32,13 @@ FPS, SEGMENT, HD = 30, 2, (720, 1280)
 FRAMES, SIDE = MAIN.frames, MAIN.side
 
 
-def write_video(path: Path, size: tuple[int, int], keyframes: int, length: float) -> Path:
-    """Encode one group of pictures of a panning texture, and repeat it for `length` seconds."""
+def write_video(
+    path: Path, size: tuple[int, int], keyframes: int, length: float, moving: float = 1
+) -> Path:
+    """Encode one group of pictures of a texture, and repeat it for `length` seconds.
+
+    The texture pans in a share of the picture that is `moving`, and is still below that.
+    """
     height, width = size
     texture = np.random.default_rng(0).integers(0, 256, (height // 12, width // 6, 3), np.uint8)
     wide = av.VideoFrame.from_ndarray(texture).reformat(2 * width, height).to_ndarray()
@@ -44,7 +49,8 @@ def write_video(path: Path, size: tuple[int, int], keyframes: int, length: float
         codec = stream.codec_context
         codec.height, codec.width, codec.thread_type = height, width, "FRAME"  # As ffmpeg does.
         for index in range(keyframes):
-            pixels = np.ascontiguousarray(wide[:, 3 * index % width :][:, :width])
+            pixels, rows = wide[:, :width].copy(), slice(round(moving * height))
+            pixels[rows] = wide[rows, 3 * index % width :][:, :width]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode())
     with av.open(short) as source, av.open(path, "w") as container:
@@ -61,8 +67,10 @@ def write_video(path: Path, size: tuple[int, int], keyframes: int, length: float
     return path
 
 
-def write_clips(folder: Path, size: tuple[int, int], count: int) -> manifest.Manifest:
-    first = write_video(folder / "clip.mp4", size, SEGMENT * FPS, SEGMENT)
+def write_clips(
+    folder: Path, size: tuple[int, int], count: int, moving: float = 1
+) -> manifest.Manifest:
+    first = write_video(folder / "clip.mp4", size, SEGMENT * FPS, SEGMENT, moving)
     paths = (Path(shutil.copy(first, folder / f"clip{n}.mp4")) for n in range(count))
     rows = [manifest.Row(path, view="front", label="ab"[n % 2]) for n, path in enumerate(paths)]
     return manifest.Manifest(folder / "clips.csv", rows)
@@ -160,11 +168,12 @@ def predicting(folder: Path, device: torch.device, *, int8: bool) -> Measured:
     return speed_up(plain, ours), partial(by_operator, ours)
 
 
-def default_recipe(folder: Path, device: torch.device, *, int8: bool) -> Measured:
+def default_recipe(folder: Path, device: torch.device, **shortcuts: bool) -> Measured:
     """The plain loop classifies the mean of the frames' class tokens, so it pools no descriptor."""
     from transformers import Dinov2Config, Dinov2Model
 
-    source = write_clips(folder, (256, 340), 32 if device.type == "cpu" else 640)
+    moving = 1 / 3 if shortcuts.get("skip_still") else 1
+    source = write_clips(folder, (256, 340), 32 if device.type == "cpu" else 640, moving)
     shape = {"size": 112, "num_classes": 2, "framewise": True, "pretrained": False}
     backbone, preprocessing = load_backbone("timm/vit_small_patch14_dinov2", **shape)
     options = {"num_tokens": 0, "classes": ["a", "b"], "preprocessing": preprocessing}
@@ -186,7 +195,7 @@ def default_recipe(folder: Path, device: torch.device, *, int8: bool) -> Measure
                 head(stock(frames).pooler_output.unflatten(0, (-1, 8)).mean(1)).softmax(1).cpu()
 
     def ours() -> None:
-        predict(run, readable_rows(source), Runtime(device=device, int8=int8))
+        predict(run, readable_rows(source), Runtime(device=device, **shortcuts))
 
     return speed_up(plain, ours), partial(by_operator, ours)
 
@@ -197,11 +206,14 @@ def rows(folder: Path, device: torch.device) -> list[Row]:
     half = fastest_precision(device) != "float32"
     train, decode = partial(epoch, folder, device), partial(decoding, folder)
     exact, rough = (partial(predicting, folder, device, int8=int8) for int8 in (False, True))
-    dino, dino_int8 = (partial(default_recipe, folder, device, int8=int8) for int8 in (False, True))
+    dino = partial(default_recipe, folder, device)
+    dino_int8, still = partial(dino, int8=True), partial(dino, skip_still=True)
     same = "a plain loop, same precision"
     found = [
         ratio_row("default", "`predict` with the default DINOv2-small", same, 2, dino),
         ratio_row("default-int8", "The same, with `--int8`", "that loop", 2, dino_int8),
+        ratio_row("default-still", "The same, with `--skip-still`", "that loop", 2, still),
+        ratio_row("default-still-int8", "With both", "that loop", 2, partial(still, int8=True)),
         ratio_row("epoch", "An epoch of `train` on 720p files", loop, 5 if half else 1.5, train),
         ratio_row("predict", "`predict` on many clips", loop, 1.4, exact),
         ratio_row("predict-int8", "The same, with `--int8`", loop, 4 if vnni else 2, rough),

@@ -53,7 +53,9 @@ class Check:
             more alike than classmates usually are. Stretches would hold out whole classes of a
             data set that is sorted by class.
         checkable: `[N]`, whether another fold has a clip of the same class to learn from.
-        missing: The share of the classes that no target names.
+        filmed: `[K]`, the classes that targets name over three times, or over a third as often as
+            the median named class. Weak teachers name the others now and then by mistake.
+        missing: The share of the classes that are not `filmed`.
     """
 
     def __init__(self, evidence: Evidence, current: Tensor, classify: bool) -> None:
@@ -70,7 +72,9 @@ class Check:
             usual = alike[known[:, None], known][classmates].median().clamp_min(usual)
             self.folds = stretches(alike, usual, groups)[known]
         self.checkable = self._repeated(self.folds)
-        self.missing = 1 - len(self.classes.unique()) / current.shape[1] if classify else 0.0
+        counts = self.classes.bincount(minlength=current.shape[1] if classify else 1)
+        self.filmed = counts > (counts[counts > 0].median() / 3).clamp_max(3)
+        self.missing = 1 - self.filmed.float().mean().item()
         self.is_mostly_unlabelled = len(known) < len(current) / 2
 
     def _repeated(self, groups: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from pov_prompts.adaptation import matching, memory
 from pov_prompts.adaptation.alignment import align
 from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
 from pov_prompts.adaptation.evidence import Evidence, Footage, gather, read_own
-from pov_prompts.adaptation.fit import Hyperparameters, blended, fit_classes, fit_outputs, with_head
+from pov_prompts.adaptation.fit import Hyperparameters, fit_classes, fit_outputs, with_head
 from pov_prompts.adaptation.folds import z_score
 from pov_prompts.adaptation.result import Adaptation
 from pov_prompts.adaptation.targets import effective_classes
@@ -128,7 +128,8 @@ class Adapting:
         self.result.kept = "head" if passed[0].candidate.view.head else "alignment"
         # A fresh alignment also serves the classes with no footage, so it wins a near tie.
         scores = [
-            check.scores(p.candidate.held_out).mean() + TOLERANCE * (p is proposals[0])
+            check.balanced(p.candidate.held_out, p.candidate.unfilmed).mean()
+            + TOLERANCE * (p is proposals[0])
             for p in passed
         ]
         return passed[scores.index(max(scores))], proposals[0]
@@ -152,12 +153,6 @@ class Adapting:
         again.evidence = trained[1]
         # The prompts were trained on these clips, so choosing hyperparameters on them would leak.
         proposal = self._propose(again, self._aligned(again.evidence, view), aligned.chosen)
-        if self.classify:
-            base, outputs = proposal.base, self._outputs(again.evidence, proposal.base)
-            assert aligned.chosen is not None
-            with cpu_by_default():
-                chosen = blended(check, proposal.candidate, aligned.chosen, outputs, is_held)
-            proposal = self._propose(again, base, chosen)
         before, after = (matching.retrieval(one.evidence, fair) for one in (check, again))
         own, rival = (
             check.balanced(one.candidate.held_out, one.candidate.unfilmed) if one else now

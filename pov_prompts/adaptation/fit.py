@@ -1,25 +1,52 @@
 """Fitting a view's head: its own outputs, reweighted, plus a ridge regression to soft targets.
 
-A clip's logits are a weighted sum of four terms: the view's outputs, the ridge fit of the targets,
-the ridge fit of those outputs (the part of them that is due to the camera), and the log of each
-class's count. The weights are chosen on held-out folds. Axes: `N` clips, `K` outputs.
+A clip's logits are a weighted sum of the `Terms`, whose weights are chosen on held-out folds and
+on held-out classes. Axes: `N` clips, `K` outputs, `T` terms.
 """
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
+from pov_prompts.adaptation.check import Candidate, Check
 from pov_prompts.adaptation.targets import centred, evened, sharpened, with_labels
 from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.view import View
 from pov_prompts.training.ridge import Ridge
 
-PRIOR = ((1.0, 10.0, 0.0, 0.0), (2.0, 5.0, 1.0, 1.0))
-"""The means and standard deviations of the Gaussian prior on the four terms' weights."""
+
+class Terms(NamedTuple):
+    """The terms of a clip's logits, or a number for each of them.
+
+    Attributes:
+        outputs: The view's own logits.
+        targets: The ridge fit of the targets.
+        bias: The ridge fit of those logits, which is the part of them that is due to the camera.
+        prior: The log of each class's count.
+        filmed: 1 for each class that was filmed.
+        profiles: For the other classes, the ridge fit of their `profiles`.
+    """
+
+    outputs: Any
+    targets: Any
+    bias: Any
+    prior: Any
+    filmed: Any
+    profiles: Any
+
+
+PRIOR = Terms(
+    outputs=(1, 2, 0.01, 9),  # Above 0, so that classes with no footage keep their order.
+    targets=(10, 5, 0, 99),
+    bias=(0, 1, -9, 0),
+    prior=(0, 1, -9, 9),
+    filmed=(0, 3, -99, 99),
+    profiles=(0, 3, 0, 99),
+)
+"""The Gaussian prior on each term's weight: its mean, standard deviation, least and most."""
 
 PENALTIES = (0.01, 0.1, 1.0)
 
@@ -57,82 +84,91 @@ def _penalty(check: Check, targets: Tensor) -> float:
 
 
 def _likeliest_weights(terms: Tensor, targets: Tensor) -> Tensor:
-    """Logistic regression on `terms: [N, K, 4]` under the `PRIOR`, by Newton's method."""
-    mean, deviation = torch.tensor(PRIOR)
-    weights, terms = torch.zeros(4), (terms - terms.mean(1, keepdim=True)) * deviation
-    observed, mean = torch.einsum("nk,nki->i", targets, terms), mean / deviation
+    """Logistic regression on `terms: [N, K, T]` under the `PRIOR`, by Newton's method.
+
+    A row counts as much as its `targets` add up to.
+    """
+    mean, deviation, least, most = torch.tensor(PRIOR).T
+    weights, terms = torch.zeros_like(mean), (terms - terms.mean(1, keepdim=True)) * deviation
+    observed, counts = torch.einsum("nk,nkt->t", targets, terms), targets.sum(1, keepdim=True)
     for _ in range(25):
         p = (terms @ weights).softmax(1)
-        spread = terms - (expected := torch.einsum("nk,nki->ni", p, terms))[:, None]
-        curvature = (spread * p[..., None]).flatten(0, 1).T @ spread.flatten(0, 1) + torch.eye(4)
-        step = torch.linalg.solve(curvature, expected.sum(0) - observed + weights - mean)
+        spread = terms - (expected := torch.einsum("nk,nkt->nt", p, terms))[:, None]
+        curvature = (spread * (counts * p)[..., None]).flatten(0, 1).T @ spread.flatten(0, 1)
+        slope = (counts * expected).sum(0) - observed + weights - mean / deviation
+        step = torch.linalg.solve(curvature + torch.eye(len(mean)), slope)
         weights = weights - step / (2 * step.norm()).clamp_min(1)
         if step.norm() < 1e-3:
             break
-    # The outputs keep some weight, so that classes with no footage keep their order.
-    return (weights * deviation).clamp(torch.tensor([0.01, 0, -9, -9]), torch.tensor([9, 99, 0, 9]))
+    return (weights * deviation).clamp(least, most)
 
 
-class _Terms:
-    """The four terms of the logits, `[N, K, 4]`, from a ridge fit to the `targets` of `rows`."""
+def profiles(check: Check) -> Tensor:
+    """For every clip and class, the teachers' logit as a z-score among that class's logits.
+
+    The teachers never name an unfilmed class, but they find some moments more like it than others.
+    A clip that looks like those moments in the new camera is probably of that class. A filmed
+    class's own moments get 0, so that it can stand in for an unfilmed one in cross-validation.
+    """
+    evidence = check.evidence
+    counted = evidence.taught[:, None].expand_as(check.everywhere).clone()
+    counted[evidence.known, check.classes] &= ~check.filmed[check.classes]
+    logits, count = centred(evidence.teacher_outputs) * counted, counted.sum(0).clamp_min(1)
+    logits = (logits - logits.sum(0) / count) * counted
+    return logits / (logits.square().sum(0) / count).sqrt().clamp_min(1e-9)
+
+
+class _Fit:
+    """Gives the `Terms` as `[N, K, T]`, from a ridge fit to the `targets` of `rows`."""
 
     def __init__(self, check: Check, own: Tensor, rows: Tensor, targets: Tensor, penalty: float):
         self.check, self.own, self.rows, self.classes = check, own, rows, targets.argmax(1)
         counts = self.classes.bincount(minlength=own.shape[1])
-        self.tilt = check.confirmed * (1 + 2 * counts).log() / (1 + 2 * counts.max()).log()
+        self.prior = check.confirmed * (1 + 2 * counts).log() / (1 + 2 * counts.max()).log()
         # Smoothed inverse class frequency: a class with only a clip or two may be a wrong label.
         weights = 1 / (counts[self.classes] + counts[counts > 0].float().mean())
         weights = weights / weights.mean()
-        both = [targets - weights @ targets / len(targets), own[rows] * check.confirmed]
-        gram = check.evidence.inputs.gram[rows[:, None], rows]
-        self.ridge = Ridge(gram, torch.cat(both, 1), weights, penalty)
+        targets = targets - weights @ targets / len(targets)
+        fitted = torch.cat([targets, own[rows] * check.confirmed, profiles(check)[rows]], 1)
+        self.ridge = Ridge(
+            check.evidence.inputs.gram[rows[:, None], rows], fitted, weights, penalty
+        )
 
-    def _stacked(self, own: Tensor, fitted: Tensor) -> Tensor:
-        return torch.stack([own, *fitted.chunk(2, 1), self.tilt.expand_as(own)], 2)
+    def terms(self, own: Tensor, fitted: Tensor) -> Tensor:
+        (targets, bias, others), filmed = fitted.chunk(3, 1), self.check.filmed
+        terms = Terms(own, targets, bias, self.prior, filmed.float(), others * ~filmed)
+        return torch.stack(torch.broadcast_tensors(*terms), 2)
 
     def everywhere(self) -> Tensor:
         fitted = self.check.evidence.inputs.gram[:, self.rows] @ self.ridge.coefficients
-        return self._stacked(self.own, fitted + self.ridge.intercept)
+        return self.terms(self.own, fitted + self.ridge.intercept)
 
     def held_out(self, folds: Tensor) -> Tensor:
-        return self._stacked(self.own[self.rows], self.ridge.held_out(folds))
+        return self.terms(self.own[self.rows], self.ridge.held_out(folds))
 
     def unfilmed(self) -> Tensor:
         """As if each clip's class had not been filmed."""
-        terms = self.held_out(self.classes)
-        terms[torch.arange(len(terms)), self.classes, 1:] = 0
+        fitted, at = self.ridge.held_out(self.classes), (torch.arange(len(self.rows)), self.classes)
+        terms = self.terms(self.own[self.rows], fitted)
+        terms[*at, 1:-1], terms[*at, -1] = 0, fitted.chunk(3, 1)[2][at]
         return terms
 
 
 def _safest(check: Check, weights: Tensor, held_out: Tensor, unfilmed: Tensor) -> Tensor:
-    """Shrink the ridge terms, or lower the filmed classes' logits, until `check.is_safe`.
+    """Lower the filmed classes' logits until the unfilmed classes do as well as before.
 
-    Of the safe weights, it takes those with the best held-out accuracy less the expected loss on
-    unfilmed classes. That loss counts in full once half of the classes are unfilmed.
+    Where that is out of reach, a point lost on them counts as up to three on the filmed ones.
     """
-    # The class prior is capped by the share of classes that were filmed, to protect the others.
-    weights[3] = weights[3].clamp(max=weights[3].abs() * check.confirmed.float().mean())
-    step = torch.tensor([0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25])
+    step = torch.tensor(Terms(0, 0, 0, 0, centred(held_out @ weights).amax(1).mean() / 25, 0))
     best, most = weights, -torch.inf
-    for share in (1.0, 0.5, 0.25):
-        for lowered in range(35):
-            tried = weights * torch.tensor([1, share, share, share]) - lowered * step
-            filmed, others = held_out @ tried, unfilmed @ tried
-            if not check.is_safe(filmed, others):
-                continue
-            loss = max(0, -check.unfilmed_gain(others)) * min(1, 2 * check.missing)
-            if not loss and share == 1 and not lowered:
-                return tried
-            score = check.scores(filmed).mean().item() - loss
-            best, most = (tried, score) if score > most else (best, most)
+    for tried in (weights - count * step for count in range(35)):
+        if check.is_safe(filmed := held_out @ tried, others := unfilmed @ tried):
+            loss = max(0, -check.unfilmed_gain(others)) * 3 * min(1, 2 * check.missing) ** 2
+            if (score := check.scores(filmed).mean().item() - loss) > most:
+                best, most = tried, score
             if not loss:
                 break
     return best
-
-
-def _unit(outputs: Tensor) -> Tensor:
-    """The factor that gives centred logits a standard deviation of 1."""
-    return 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
 
 
 def fit_classes(
@@ -140,56 +176,41 @@ def fit_classes(
 ) -> tuple[Candidate, Hyperparameters]:
     """Give `view`, whose logits for all the clips are `outputs`, a head for the check's targets."""
     evidence, targets, known = check.evidence, check.targets, check.evidence.known
-    unit = _unit(outputs)
+    unit = 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
     own, penalty = unit * centred(outputs), chosen.penalty if chosen else _penalty(check, targets)
-    first = _Terms(check, own, known, targets, penalty)
+    first = _Fit(check, own, known, targets, penalty)
     held_out = first.held_out(check.folds)
     held_out[~check.checkable, :, 1:] = 0  # With no classmate to learn from, these say nothing.
-    weights = chosen.weights if chosen else _likeliest_weights(held_out, targets)
+    # The share of clips to come that are taken to be of unfilmed classes. It is small again if few
+    # were filmed, since those few are then what the camera is for.
+    share = min(check.missing, 1 - check.missing, 1 / 3) * (not check.is_sparse)
+    if chosen:
+        weights = chosen.weights
+    elif share:
+        both = torch.cat([(1 - share) * targets, share * targets])
+        weights = _likeliest_weights(torch.cat([held_out, first.unfilmed()]), both)
+    else:
+        weights = _likeliest_weights(held_out, targets)
 
     # The camera's own held-out predictions correct its teachers, and label the remaining clips.
     guessed = first.everywhere() @ weights
     guessed[known] = held_out @ weights
     taught = sharpened(evidence.teacher_outputs) * evidence.taught[:, None]
-    share = torch.where(evidence.taught[:, None], 0.5, 1.0)
-    refined = with_labels(evened(taught + share * sharpened(guessed)), evidence.labels)
-    final = _Terms(check, own, torch.arange(len(own)), refined, penalty)
+    guessed = torch.where(evidence.taught[:, None], 0.5, 1.0) * sharpened(guessed)
+    refined = with_labels(evened(taught + guessed), evidence.labels)
+    final = _Fit(check, own, torch.arange(len(own)), refined, penalty)
     is_relabelled = (final.classes[known] != check.classes)[:, None, None]
     unfilmed = torch.where(is_relabelled, final.everywhere()[known], final.unfilmed()[known])
     if chosen is None:
         chosen = Hyperparameters(penalty, weights := _safest(check, weights, held_out, unfilmed))
 
-    def weighed(fitted: Tensor) -> Tensor:
-        return torch.stack(fitted.chunk(2, -1), -1) @ weights[1:3]
+    def logits(fitted: Tensor) -> Tensor:
+        return final.terms(torch.zeros(()), fitted) @ weights
 
-    weight, bias = evidence.inputs.linear(weighed(final.ridge.coefficients))
-    bias = bias + weighed(final.ridge.intercept) + weights[3] * final.tilt
-    view = with_head(view, ViewHead(weight, bias, weights[0] * unit))
+    intercept = final.ridge.intercept[None]
+    weight, bias = evidence.inputs.linear(logits(final.ridge.coefficients) - logits(0 * intercept))
+    view = with_head(view, ViewHead(weight, bias + logits(intercept)[0], weights[0] * unit))
     return Candidate(view, held_out @ weights, unfilmed @ weights), chosen
-
-
-def blended(
-    check: Check, candidate: Candidate, chosen: Hyperparameters, outputs: Tensor, rows: Tensor
-) -> Hyperparameters:
-    """Weights that mix the candidate's logits with `outputs`, those of its view with no head.
-
-    A head favours the filmed classes, so it can undo what prompts gain on the others. Of the mixes
-    that cost the filmed classes at most `TOLERANCE`, it takes the one with the best
-    `check.balanced` score on `rows`, which the prompts did not train on.
-    """
-    own = outputs[check.evidence.known]
-
-    def score(share: float) -> float:
-        mixed = (logits.lerp(own, share) for logits in (candidate.held_out, candidate.unfilmed))
-        return check.balanced(*mixed)[rows].mean().item()
-
-    def filmed(share: float) -> Tensor:
-        return check.scores(candidate.held_out.lerp(own, share)).mean()
-
-    shares = (0.0, 0.5, 0.75, 0.9) if check.missing else (0.0,)
-    share = max((share for share in shares if filmed(share) >= filmed(0) - TOLERANCE), key=score)
-    alone = torch.tensor([1 / _unit(outputs), 0, 0, 0])
-    return chosen._replace(weights=chosen.weights.lerp(alone, share))
 
 
 def fit_outputs(

@@ -23,6 +23,7 @@ def evaluate(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
+    skip_still: options.SkipStill = False,
     workers: options.Workers = None,
     cache: options.Cache = None,
     revision: options.Revision = None,
@@ -41,7 +42,8 @@ def evaluate(
     from pov_prompts.runs.settings import split_names
     from pov_prompts.training.runtime import Runtime
 
-    rows, runtime = read_manifest(manifest), Runtime(precision, workers, device=device, int8=int8)
+    rows = read_manifest(manifest)
+    runtime = Runtime(precision, workers, device=device, int8=int8, skip_still=skip_still)
     rows = rows.select(split_names(views)) if views else rows
     loaded = load_run(run, revision, subfolder, cache)
     other = load_run(against, cache=cache) if against else None

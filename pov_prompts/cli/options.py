@@ -81,6 +81,15 @@ Int8 = Annotated[
         "--int8",
     ),
 ]
+SkipStill = Annotated[
+    bool,
+    _option(
+        "Reuse the tokens of patches that have not changed, which is faster for a fixed camera. "
+        "It changes a few labels.",
+        HARDWARE,
+        "--skip-still",
+    ),
+]
 Workers = Annotated[
     int | None,
     _option(

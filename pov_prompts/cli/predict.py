@@ -54,6 +54,7 @@ def predict(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     int8: options.Int8 = False,
+    skip_still: options.SkipStill = False,
     workers: options.Workers = None,
     cache: options.Cache = None,
     revision: options.Revision = None,
@@ -85,7 +86,7 @@ def predict(
     if not timeline and (others := [path for path in out if path.suffix.lower() != ".csv"]):
         raise InputError(f"{others[0]} must end in .csv. Add --timeline for the other formats.")
     check_outputs(out, overwrite=overwrite)
-    runtime = Runtime(precision, workers, device=device, int8=int8)
+    runtime = Runtime(precision, workers, device=device, int8=int8, skip_still=skip_still)
     loaded = load_run(run, revision, subfolder, cache)
     loaded.model.view_prompts.index(view)
     rows = []

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from pov_prompts._utils.errors import InputError
 from pov_prompts.hosts.base import Host
 from pov_prompts.hosts.layers import Layers
+from pov_prompts.kernels import still
 from pov_prompts.method import motion
 from pov_prompts.method.mixture import MixedHeads
 from pov_prompts.method.pooling import COSINES, ROWS, folded, folded_width
@@ -31,6 +33,7 @@ class Framewise(Host):
         super().__init__(model)
         self.image: Host = model.image_host
         self.steps: int = model.clip_shape[0]
+        self._changed: Tensor | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -54,13 +57,22 @@ class Framewise(Host):
         self.image.prepare()
 
     def embed(self, clips: Tensor) -> tuple[Tensor, Any]:
-        return self.image.embed(_frames(clips))
+        tokens, context = self.image.embed(_frames(clips))
+        if still.skip_still.get():
+            if any(isinstance(leaf, Tensor) for leaf in tree_leaves(context)):  # Positions.
+                raise InputError(still.UNSUPPORTED)
+            count = tokens.shape[1] - self.image.num_prefix_tokens
+            self._changed = still.changed_patches(clips, count)
+        return tokens, context
 
     def run_block(
         self, index: int, tokens: Tensor, context: Any, num_prompts: int
     ) -> tuple[Tensor, Any]:
         self.image.checkpointed = self.checkpointed
-        return self.image.run_block(index, tokens, context, num_prompts)
+        if self._changed is None or self._changed.all():
+            return self.image.run_block(index, tokens, context, num_prompts)
+        changed = still.ChangedTokens(self._changed, tokens)
+        return changed.run(lambda some: self.image.run_block(index, some, context, 0)[0]), context
 
     def by_time(self, tokens: Tensor) -> Tensor:
         return tokens[:, self.image.num_prefix_tokens :].unflatten(0, (-1, self.steps))

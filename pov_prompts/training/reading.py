@@ -18,6 +18,7 @@ from pov_prompts._utils.progress import track
 from pov_prompts.backbones.preprocessing import Preprocessing
 from pov_prompts.hosts.framewise import Framewise
 from pov_prompts.kernels.int8 import Int8Layers
+from pov_prompts.kernels.still import UNSUPPORTED, skip_still
 from pov_prompts.model.prompted import PromptedModel, Reading
 from pov_prompts.training.cache import FeatureStore, backbone_key, item_keys, prompts_key
 from pov_prompts.training.devices import clips_per_batch
@@ -142,6 +143,8 @@ def read(
     """
     if not len(clips):
         raise InputError("None of the clips can be read.")
+    if runtime.skip_still and not isinstance(model.host, Framewise):
+        raise InputError(UNSUPPORTED)
     place(model, runtime).eval()
     forward = _Forward(model, view, runtime, describe, raw, unprompted)
     size = partial(_batch_size, model, clips, runtime) if batch_size is None else lambda: batch_size
@@ -180,6 +183,7 @@ def _cached(forward: _Forward, clips: Chosen, size: Callable[[], int], skip_bad:
     assert model.feature_cache is not None
     views = [view] * len(clips) if view is None or isinstance(view, str) else view
     shared = job_hash(backbone_key(model), runtime.precision, runtime.int8)
+    shared += "skip still" * runtime.skip_still
     own = {name: job_hash(shared, prompts_key(model, name)) for name in set(views)}
     items = item_keys(clips.clips, clips.indices)
     keys = [own[name] + item for name, item in zip(views, items, strict=True)]
@@ -254,7 +258,13 @@ class _Forward:
 
     def _columns(self, inputs: Any, indices: list[int], digests: Digests) -> _Columns:
         model = self.model
-        with torch.no_grad(), self.runtime.autocast(), self._kernels, self._switch():
+        with (
+            torch.no_grad(),
+            self.runtime.autocast(),
+            self._kernels,
+            skip_still.set(self.runtime.skip_still),
+            self._switch(),
+        ):
             features, outputs, descriptors = self._read(inputs, indices, digests)
             columns = {"features": features, "outputs": outputs}
             if self.describe and descriptors is not None:
@@ -275,7 +285,9 @@ def _run(
         positions = sorted(positions, key=lambda position: turns[clips.indices[position]])
         rows = [source.clips.rows[clips.indices[position]] for position in positions]
         # In eight bits, each core needs batches of its own, and tokens depend on their batch.
-        if isinstance(model.host, Framewise) and not runtime.int8 and _mostly_overlap(rows):
+        # With `skip_still` they depend on their clip.
+        is_exact = not (runtime.int8 or runtime.skip_still)
+        if isinstance(model.host, Framewise) and is_exact and _mostly_overlap(rows):
             capacity = _CLIPS_OF_TOKENS * source.preprocessing.num_frames * max(1, runtime.workers)
             forward = replace(forward, frames=TokenCache(model, capacity))
         clips = Chosen(_Pixels(source.clips, source.preprocessing), clips.indices)

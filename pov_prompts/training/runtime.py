@@ -29,6 +29,7 @@ class Runtime:
             accelerator and none without, where they would take cores from the model.
         device: `"auto"` for the best one, a name such as `"cuda:1"`, or a `torch.device`.
         int8: Whether inference runs the linear layers in eight bits, which means the CPU.
+        skip_still: Whether inference reuses the tokens of patches that have not changed.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Runtime:
         *,
         device: str | torch.device = "auto",
         int8: bool = False,
+        skip_still: bool = False,
     ) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"Unknown precision {precision!r}. Choose from {listed(PRECISIONS)}.")
@@ -51,7 +53,7 @@ class Runtime:
         self.picks_precision = precision == "auto"
         if self.picks_precision:
             precision = fastest_precision(self.device)
-        self.precision, self.int8 = precision, int8
+        self.precision, self.int8, self.skip_still = precision, int8, skip_still
         cores = os.process_cpu_count() or 1
         self.workers = (0 if on_cpu else min(4, cores)) if workers is None else workers
         self._trackers: Any = None
