@@ -5,7 +5,8 @@ from copy import deepcopy
 import pytest
 import torch
 
-from pov_prompts import adapt, load_view_prompts, train_frozen
+from pov_prompts import adapt, load_view_prompts, train_frozen, wrap_with_view_prompts
+from pov_prompts.adaptation.similarity import class_similarities
 from tests.worlds import World, plain_ridge
 
 MIXES = ["even", "one class", "three classes", "half", "long tail", "background"]
@@ -50,6 +51,19 @@ def test_no_footage_costs_a_working_camera_three_points(kind, mix, seed):
     clips, given = evidence_of(kind, world, model, *world.draw(200, mix))
     adapt(model, "new", clips, **given)
     assert world.gain(model, mix) > -3 and world.gain(model, "even") > -3
+
+
+@seeds
+@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize(("classes", "gap"), [(10, 0.4), (10, 0.7), (40, 0.65)])
+def test_unlabelled_footage_is_safe_and_useful_under_a_solved_head(classes, gap, mix, seed):
+    world = World(classes, gap, seed)
+    world.network = deepcopy(world.network)
+    model, (moments, labels) = world.model(), world.draw(600)
+    train_frozen(model, world.known(moments), labels, "front")
+    adapt(model, "new", world.new(world.draw(200, mix)[0]))
+    assert world.gain(model, mix) > -3 and world.gain(model, "even") > -3
+    assert (classes, mix) != (40, "even") or world.gain(model) > 10
 
 
 @seeds
@@ -103,6 +117,20 @@ def test_teachers_show_an_unrelated_camera_classes_that_it_never_filmed(seed):
     model, (moments, _) = world.model(), world.draw(300, "half")
     adapt(model, "new", world.new(moments), teachers={"front": world.known(moments)})
     assert world.gain(model, "other half") > 20
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_class_similarities_are_read_off_a_least_squares_head(seed):
+    torch.manual_seed(seed)
+    means = torch.randn(8, 3) @ torch.randn(3, 200) + torch.randn(8, 200)
+    labels, network = torch.arange(8).repeat(30), torch.nn.Sequential(torch.nn.Linear(200, 8))
+    model = wrap_with_view_prompts(network, ["front"], num_tokens=0)
+    clips = means[labels] + 0.5 * torch.randn(240, 200)
+    train_frozen(model, clips, labels, "front")
+    unit = torch.nn.functional.normalize((means - means.mean(0)) / clips.std(0))
+    expected = unit @ unit.T
+    assert expected.triu(1).max() > 0.3
+    assert (class_similarities(model, clips.std(0), 8)[0] - expected).abs().max() < 0.1
 
 
 @pytest.mark.parametrize("seed", range(8))

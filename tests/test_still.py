@@ -1,4 +1,4 @@
-"""Reusing the tokens of still patches, against a host that computes them all and overwrites some."""
+"""Reusing the tokens of still patches, against a host that overwrites them."""
 
 import pytest
 import torch

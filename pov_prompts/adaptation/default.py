@@ -9,7 +9,7 @@ from torch import Tensor
 from pov_prompts._utils.default_device import cpu_by_default
 from pov_prompts.adaptation import matching, memory
 from pov_prompts.adaptation.alignment import align
-from pov_prompts.adaptation.check import TOLERANCE, Candidate, Check
+from pov_prompts.adaptation.check import SIGNIFICANT, TOLERANCE, Candidate, Check
 from pov_prompts.adaptation.evidence import Evidence, Footage, gather, read_own
 from pov_prompts.adaptation.fit import Hyperparameters, fit_classes, fit_outputs, with_head
 from pov_prompts.adaptation.folds import z_score
@@ -139,7 +139,8 @@ class Adapting:
     ) -> Proposal | None:
         """Train the view's prompts on most of the moments, and check them on the rest.
 
-        They are kept if retrieval or accuracy gains, and neither clearly loses.
+        They are kept if retrieval or accuracy gains, and neither clearly loses. They tend to cost
+        unfilmed classes, so if there are many, accuracy must clearly gain on the held-out classes.
         """
         evidence, is_held = check.evidence, matching.held_out(check)
         taught, now = evidence.taught[evidence.known], check.scores(check.current)
@@ -163,6 +164,8 @@ class Adapting:
             z_score((own - rival)[is_held], check.stretches[is_held]),
         )
         is_kept = max(gains) > 0.5 and min(gains) > -1.5 and bool((own - now)[is_held].sum() >= 0)
+        if matching.lacks_classes(check):
+            is_kept &= gains[1] > SIGNIFICANT
         if self.classify:  # Set the threshold only on clips that the prompts were not trained on.
             unseen = proposal.candidate.held_out[is_held & check.checkable]
             proposal.candidate.view.rejection = rejection_from(unseen)
@@ -204,11 +207,11 @@ class Adapting:
             )
             return None
         view = self._aligned(evidence, start)
-        head = self_trained(evidence, evidence.raw.outputs, self._outputs(evidence, view))
+        head = self_trained(evidence, self._outputs(evidence, view))
         if head is None:
             self.result.reason = (
-                "the clips fall into too few classes to tell the camera's bias from the footage's. "
-                "Film more actions, or add labels or teachers"
+                "the clips may be mostly of a few classes, which cannot be told from the camera's "
+                "bias. Film more actions, or add labels or teachers"
             )
             return None
         self.result.kept = "head"

@@ -9,12 +9,20 @@ import torch
 from torch import Tensor
 
 from pov_prompts._utils.errors import InputError
+from pov_prompts.adaptation.similarity import class_similarities
 from pov_prompts.method import motion
 from pov_prompts.model.prompted import PromptedModel, Reading
 from pov_prompts.training.feed import Items
 from pov_prompts.training.items import UNLABELLED
 from pov_prompts.training.reading import Chosen, read
-from pov_prompts.training.ridge import MOST_ROWS, PENALTY, Ridge, Standardised, random_parts
+from pov_prompts.training.ridge import (
+    MOST_ROWS,
+    PENALTY,
+    Ridge,
+    Standardised,
+    moments,
+    random_parts,
+)
 from pov_prompts.training.runtime import Runtime
 
 
@@ -67,6 +75,7 @@ class Evidence:
         teacher_features: `[N, D]`, their mean input to the classifier.
         teacher_deviation: `[D]`, the standard deviation of that input within one teacher.
         emphasis: `[F]`, how much each value of the descriptor counts.
+        similarities: Estimates of how alike the classes are, from the classifier.
     """
 
     indices: Tensor
@@ -78,6 +87,7 @@ class Evidence:
     teacher_features: Tensor
     teacher_deviation: Tensor
     emphasis: Tensor
+    similarities: Tensor | None
 
     @cached_property
     def inputs(self) -> Standardised:
@@ -142,4 +152,5 @@ def gather(model: PromptedModel, footage: Footage, indices: Tensor, runtime: Run
         features.div_(counts.clamp_min(1)),
         deviation + 0.01 * deviation.mean() + 1e-12,
         emphasis_of(model, footage.clips, raw.descriptors.shape[1]),
+        class_similarities(model, moments(raw.features)[1], raw.outputs.shape[1]),
     )

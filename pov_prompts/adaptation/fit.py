@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pov_prompts.adaptation.check import Candidate, Check
+from pov_prompts.adaptation.similarity import resemblance, z_scores
 from pov_prompts.adaptation.targets import centred, evened, sharpened, with_labels
 from pov_prompts.method.corrections import ViewHead
 from pov_prompts.method.view import View
@@ -104,18 +105,20 @@ def _likeliest_weights(terms: Tensor, targets: Tensor) -> Tensor:
 
 
 def profiles(check: Check) -> Tensor:
-    """For every clip and class, the teachers' logit as a z-score among that class's logits.
+    """For every clip and class, a z-score of how much the clip's moment resembles that class.
 
-    The teachers never name an unfilmed class, but they find some moments more like it than others.
-    A clip that looks like those moments in the new camera is probably of that class. A filmed
-    class's own moments get 0, so that it can stand in for an unfilmed one in cross-validation.
+    It comes from the classes' similarities and the teachers' logits. A filmed class's own moments
+    get 0, so that it can stand in for an unfilmed one in cross-validation.
     """
     evidence = check.evidence
-    counted = evidence.taught[:, None].expand_as(check.everywhere).clone()
-    counted[evidence.known, check.classes] &= ~check.filmed[check.classes]
-    logits, count = centred(evidence.teacher_outputs) * counted, counted.sum(0).clamp_min(1)
-    logits = (logits - logits.sum(0) / count) * counted
-    return logits / (logits.square().sum(0) / count).sqrt().clamp_min(1e-9)
+    known, counted = evidence.known, torch.zeros_like(check.everywhere, dtype=torch.bool)
+    alike, counted[known] = torch.zeros_like(check.everywhere), True
+    counted[known, check.classes] = ~check.filmed[check.classes]
+    gram = evidence.inputs.gram[known[:, None], known]
+    similarities, weight = resemblance(evidence.similarities, gram, check.targets)
+    alike[known] = check.targets @ similarities
+    said = z_scores(centred(evidence.teacher_outputs), counted & evidence.taught[:, None])
+    return z_scores(weight * z_scores(alike, counted) + said, counted)
 
 
 class _Fit:

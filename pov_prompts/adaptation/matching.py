@@ -31,10 +31,14 @@ BUDGET = Budget(8e-3, clips=1_600, most=16, token_dropout=0.5, batch_size=8)
 TEMPERATURE = 0.05
 
 
+def lacks_classes(check: Check) -> bool:
+    return check.missing > 0.2
+
+
 @cpu_by_default()
 def held_out(check: Check) -> Tensor:
     """Marks a fifth of the clips for validation: whole takes, or classes if many are unfilmed."""
-    for units in (check.classes * (check.missing > 0.2), check.takes, check.stretches):
+    for units in (check.classes * lacks_classes(check), check.takes, check.stretches):
         names, numbers = units.unique(return_inverse=True)
         if len(names) >= 4:
             break
