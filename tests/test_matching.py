@@ -15,13 +15,16 @@ from pov_prompts import (
     train_frozen,
     wrap_with_view_prompts,
 )
+from pov_prompts.adaptation import matching
 from pov_prompts.adaptation.evidence import Footage, Teacher, gather
 from pov_prompts.adaptation.variety import training_pairs
 from pov_prompts.method.corrections import ViewHead
+from pov_prompts.method.view import View
 from pov_prompts.training.items import UNLABELLED
 from pov_prompts.training.jitter import Jittered
 from pov_prompts.training.reading import runtime_for
 from tests.hosts import assert_equal, build
+from tests.worlds import World
 
 
 def scenes(count, seed):
@@ -85,6 +88,16 @@ def test_prompts_that_do_not_help_are_dropped():
     noisy = front + 0.05 * torch.randn_like(front)
     result = adapt(model, "side", noisy, teachers={"front": front}, learning_rate=10.0, epochs=2)
     assert result.retrieval and result.kept != "refined" and not model.view_prompts.ranks
+
+
+@pytest.mark.parametrize(("mix", "kept"), [("even", "refined"), ("half", "head")])
+def test_better_retrieval_alone_is_not_enough_if_classes_are_unfilmed(monkeypatch, mix, kept):
+    world, ranks = World(20, 0.8), iter([5, 1])
+    model, (moments, _) = world.model(), world.draw(200, mix)
+    monkeypatch.setattr(matching, "train_prompts", lambda *given: (View({}), given[2]))
+    monkeypatch.setattr(matching, "retrieval", lambda _, rows: torch.full_like(rows, next(ranks)))
+    result = adapt(model, "new", world.new(moments), teachers={"front": world.known(moments)})
+    assert result.retrieval == [0, 1] and result.kept == kept
 
 
 @pytest.mark.parametrize(("rank", "share"), [(None, 1), (2, 0)])
