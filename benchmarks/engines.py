@@ -19,6 +19,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from pov_prompts import paired_gain
 from pov_prompts.data.manifest import read_manifest
 from pov_prompts.kernels.int8 import Int8Layers
 from pov_prompts.kernels.still import skip_still
@@ -107,10 +108,13 @@ if __name__ == "__main__":
             start = time.process_time()
             outputs[name].append(engine(batch).argmax(1))
             seconds[name] += time.process_time() - start
-    print("| Engine | Start | Speed | Top-1 | Labels changed |\n|---|---|---|---|---|")
+    takes = [row.extra.get("subject") or row.recording or row.event for row in rows]
+    print("| Engine | Start | Speed | Top-1 | Its change | Labels changed |\n|" + "---|" * 6)
     for name in names:
         found, expected = torch.cat(outputs[name]), torch.cat(outputs["float32"])
         top1, changed = (found == labels).float().mean(), (found != expected).sum()
         speed = seconds["float32"] / seconds[name]
-        cells = f"{setups[name]:.0f} s | {speed:.2f}x | {top1:.1%} | {changed} of {len(rows)}"
-        print(f"| {name} | {cells} |")
+        gain = paired_gain(expected == labels, found == labels, takes if all(takes) else None)
+        change = "{:+.1%} ({:+.1%} to {:+.1%})".format(gain.gain, *gain.interval)
+        cells = f"{setups[name]:.0f} s | {speed:.2f}x | {top1:.1%} | {change}"
+        print(f"| {name} | {cells} | {changed} of {len(rows)} |")

@@ -11,6 +11,9 @@ from torch.nn import functional as F
 from pov_prompts.method import motion
 from pov_prompts.model.prompted import PromptedModel
 
+MOST_CLASSES = 1024
+"""The time to estimate similarities grows as the cube of the number of classes."""
+
 
 def _cosines(products: Tensor) -> Tensor:
     lengths = products.diagonal(0, -2, -1).clamp_min(1e-30).sqrt()
@@ -29,6 +32,8 @@ def class_similarities(model: PromptedModel, deviation: Tensor, count: int) -> T
     """
     classifier = model.host.classifier
     if not isinstance(classifier, nn.Linear) or classifier.weight.shape != (count, len(deviation)):
+        return None
+    if count > MOST_CLASSES or classifier.weight.is_meta:  # Its weights are then offloaded.
         return None
     scale = deviation / motion.emphasis(len(deviation), model.host.classifies_motion).sqrt()
     weight = classifier.weight.detach().cpu().double() * scale
