@@ -85,7 +85,7 @@ SkipStill = Annotated[
     bool,
     _option(
         "Reuse the tokens of patches that have not changed, which is faster for a fixed camera. "
-        "It changes a few labels.",
+        "It costs a point or two of accuracy.",
         HARDWARE,
         "--skip-still",
     ),
