@@ -119,6 +119,24 @@ def test_teachers_show_an_unrelated_camera_classes_that_it_never_filmed(seed):
     assert world.gain(model, "other half") > 20
 
 
+@pytest.mark.parametrize("kind", ["unlabelled", "labels", "teachers"])
+@pytest.mark.parametrize("classes", [2, 3, 200])
+@pytest.mark.parametrize("weights", ["random", "zero", "equal rows"])
+def test_degenerate_classifiers_and_scant_footage_give_finite_outputs(weights, classes, kind):
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(6, 16), torch.nn.Linear(16, classes))
+    weight = network[1].weight.data
+    weight.copy_({"random": weight, "zero": 0 * weight, "equal rows": weight[0].clone()}[weights])
+    model = wrap_with_view_prompts(
+        network, ["a"], num_tokens=0, classes=[*map(str, range(classes))]
+    )
+    for count in (1, 2, 5, 30):
+        clips, labels = torch.randn(count, 6), torch.arange(count) % 2
+        given = {"labels": labels, "teachers": {"a": clips + 1}}
+        adapt(model, f"{count}", clips, **{k: v for k, v in given.items() if k == kind})
+        assert model(clips, f"{count}").isfinite().all()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_class_similarities_are_read_off_a_least_squares_head(seed):
     torch.manual_seed(seed)
