@@ -122,9 +122,20 @@ def profiles(check: Check) -> Tensor:
 
 
 class _Fit:
-    """Gives the `Terms` as `[N, K, T]`, from a ridge fit to the `targets` of `rows`."""
+    """Gives the `Terms` as `[N, K, T]`, from a ridge fit to the `targets` of `rows`.
 
-    def __init__(self, check: Check, own: Tensor, rows: Tensor, targets: Tensor, penalty: float):
+    `own` and `alike` are every clip's logits and `profiles`.
+    """
+
+    def __init__(
+        self,
+        check: Check,
+        own: Tensor,
+        alike: Tensor,
+        rows: Tensor,
+        targets: Tensor,
+        penalty: float,
+    ):
         self.check, self.own, self.rows, self.classes = check, own, rows, targets.argmax(1)
         counts = self.classes.bincount(minlength=own.shape[1])
         self.prior = check.confirmed * (1 + 2 * counts).log() / (1 + 2 * counts.max()).log()
@@ -132,7 +143,7 @@ class _Fit:
         weights = 1 / (counts[self.classes] + counts[counts > 0].float().mean())
         weights = weights / weights.mean()
         targets = targets - weights @ targets / len(targets)
-        fitted = torch.cat([targets, own[rows] * check.confirmed, profiles(check)[rows]], 1)
+        fitted = torch.cat([targets, own[rows] * check.confirmed, alike[rows]], 1)
         self.ridge = Ridge(
             check.evidence.inputs.gram[rows[:, None], rows], fitted, weights, penalty
         )
@@ -181,7 +192,8 @@ def fit_classes(
     evidence, targets, known = check.evidence, check.targets, check.evidence.known
     unit = 1 / centred(outputs).square().mean().sqrt().clamp_min(1e-9)
     own, penalty = unit * centred(outputs), chosen.penalty if chosen else _penalty(check, targets)
-    first = _Fit(check, own, known, targets, penalty)
+    alike = profiles(check)
+    first = _Fit(check, own, alike, known, targets, penalty)
     held_out = first.held_out(check.folds)
     held_out[~check.checkable, :, 1:] = 0  # With no classmate to learn from, these say nothing.
     # The share of clips to come that are taken to be of unfilmed classes. It is small again if few
@@ -201,7 +213,7 @@ def fit_classes(
     taught = sharpened(evidence.teacher_outputs) * evidence.taught[:, None]
     guessed = torch.where(evidence.taught[:, None], 0.5, 1.0) * sharpened(guessed)
     refined = with_labels(evened(taught + guessed), evidence.labels)
-    final = _Fit(check, own, torch.arange(len(own)), refined, penalty)
+    final = _Fit(check, own, alike, torch.arange(len(own)), refined, penalty)
     is_relabelled = (final.classes[known] != check.classes)[:, None, None]
     unfilmed = torch.where(is_relabelled, final.everywhere()[known], final.unfilmed()[known])
     if chosen is None:

@@ -10,14 +10,10 @@ from torch.nn import functional as F
 
 from pov_prompts.method import motion
 from pov_prompts.model.prompted import PromptedModel
+from pov_prompts.training.ridge import cosines
 
 MOST_CLASSES = 1024
 """The time to estimate similarities grows as the cube of the number of classes."""
-
-
-def _cosines(products: Tensor) -> Tensor:
-    lengths = products.diagonal(0, -2, -1).clamp_min(1e-30).sqrt()
-    return products / lengths[..., None] / lengths[..., None, :]
 
 
 def class_similarities(model: PromptedModel, deviation: Tensor, count: int) -> Tensor | None:
@@ -38,14 +34,14 @@ def class_similarities(model: PromptedModel, deviation: Tensor, count: int) -> T
     scale = deviation / motion.emphasis(len(deviation), model.host.classifies_motion).sqrt()
     weight = classifier.weight.detach().cpu().double() * scale
     gram = (weight := weight - weight.mean(0)) @ weight.T
-    return _cosines(torch.stack([torch.linalg.pinv(gram, rtol=1e-5, hermitian=True), gram])).float()
+    return cosines(torch.stack([torch.linalg.pinv(gram, rtol=1e-5, hermitian=True), gram])).float()
 
 
 def _agreement(estimates: Tensor, gram: Tensor, p: Tensor) -> Tensor:
     """Each estimate's correlation with the cosines between the classes of these clips."""
     pairs, p = torch.outer(p.sum(0), p.sum(0)).fill_diagonal_(0).sqrt(), p - p.mean(0)
     with_itself = p.T @ (gram.diagonal()[:, None] * p)
-    seen = _cosines(p.T @ gram @ p - with_itself.fill_diagonal_(0))
+    seen = cosines(p.T @ gram @ p - with_itself.fill_diagonal_(0))
     tables = torch.cat([seen[None], estimates]) * pairs  # Frequent classes count for more.
     means = (tables * pairs).sum((1, 2), keepdim=True) / pairs.square().sum().clamp_min(1e-30)
     tables = F.normalize((tables - means * pairs).flatten(1))

@@ -45,6 +45,12 @@ def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     return mean, deviation + 0.01 * deviation.mean() + 1e-6 * mean.abs().mean() + 1e-12
 
 
+def cosines(products: Tensor, floor: float = 1e-30) -> Tensor:
+    """Dot products `[..., N, N]` to cosines. Squared lengths are raised to at least `floor`."""
+    lengths = products.diagonal(0, -2, -1).clamp_min(floor).sqrt()
+    return products / lengths[..., None, :] / lengths[..., None]
+
+
 class Standardised:
     """Features `[N, F]`, scaled so that each has mean 0 and a row's mean squared length is 1.
 
@@ -69,8 +75,7 @@ class Standardised:
 
     def similarities(self) -> Tensor:
         """`[N, N]` cosines."""
-        lengths = self.gram.diagonal().clamp_min(1e-12).sqrt()
-        return self.gram / lengths / lengths[:, None]
+        return cosines(self.gram, 1e-12)
 
 
 class Ridge:
